@@ -1,0 +1,16 @@
+"""Bounds that stop a damaged or hostile model before it exhausts the machine."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Limits:
+    """Assign to an attribute of `armpy.limits` to raise it."""
+
+    tensor_bytes: int = 16 << 30
+    nesting_depth: int = 32
+    loop_iterations: int = 1_000_000
+    nodes: int = 1_000_000
+
+
+limits = Limits()

@@ -1,0 +1,55 @@
+"""Turns whatever `armpy.load` is given into a Model. A format's library is imported only when needed."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from armpy_core.errors import ModelError
+from armpy_core.graph import Graph
+from armpy_core.readers.model import Model, model_of_graph
+
+_NOT_MODELS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model itself: run `git lfs pull`",
+    b"<!doctype": "a web page, not a model: download the raw file",
+    b"<html": "a web page, not a model: download the raw file",
+    b"pk\x03\x04": "a zip archive, not an ONNX or TFLite model: unpack or export it first",
+    b"\x1f\x8b": "a gzip archive, not an ONNX or TFLite model: unpack it first",
+}
+
+
+def read(source: object) -> Model:
+    """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content."""
+    if isinstance(source, Graph):
+        return model_of_graph(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        return _read_file(data, data[:256], "the data")
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        try:
+            with path.open("rb") as file:
+                head = file.read(256)
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        return _read_file(path, head, str(path))
+    if type(source).__name__ == "ModelProto":
+        from armpy_core.readers.onnx import read_onnx
+
+        return read_onnx(source)
+    raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(source).__name__}")
+
+
+def _read_file(source: Path | bytes, head: bytes, label: str) -> Model:
+    if not head:
+        raise ModelError(f"{label} is empty")
+    if head[4:8] == b"TFL3":
+        from armpy_core.readers.tflite import read_tflite
+
+        return read_tflite(source)
+    for start, what in _NOT_MODELS.items():
+        if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
+            raise ModelError(f"{label} is {what}")
+    from armpy_core.readers.onnx import read_onnx
+
+    return read_onnx(source)
