@@ -1,0 +1,37 @@
+"""Small formulas over the elementwise and reducing primitives."""
+
+from collections.abc import Sequence
+
+from armpy_core.graph import Tensor
+from armpy_core.ops import GraphBuilder
+from armpy_core.ops.builder import Operand
+from armpy_core.ops.registry import axis_of
+
+
+def clamp(b: GraphBuilder, x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else b.maximum(x, low)
+    return x if high is None else b.minimum(x, high)
+
+
+def leaky_relu(b: GraphBuilder, x: Tensor, slope: Operand) -> Tensor:
+    return b.where(b.less(x, 0), b.mul(x, slope), x)
+
+
+def floor_mod(b: GraphBuilder, x: Tensor, divisor: Tensor) -> Tensor:
+    """The remainder with the sign of the divisor."""
+    remainder = b.rem(x, divisor)
+    if x.dtype.kind == "u":
+        return remainder
+    signs_differ = b.less(b.mul(b.sign(remainder), b.sign(divisor)), 0)
+    return b.where(signs_differ, b.add(remainder, divisor), remainder)
+
+
+def log_softmax(b: GraphBuilder, x: Tensor, axis: int) -> Tensor:
+    shifted = b.sub(x, b.reduce_max(x, axes=[axis]))
+    return b.sub(shifted, b.log(b.reduce_sum(b.exp(shifted), axes=[axis])))
+
+
+def drop_axes(b: GraphBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Remove axes of size 1, such as a reduction leaves."""
+    dropped = {axis_of(axis, x.ndim) for axis in axes}
+    return b.reshape(x, shape=[size for axis, size in enumerate(x.shape) if axis not in dropped])

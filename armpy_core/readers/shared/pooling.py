@@ -1,0 +1,61 @@
+"""Pooling over any number of spatial axes, in terms of the two-dimensional primitives."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from armpy_core.graph import Array, Shape, Tensor
+from armpy_core.ops import GraphBuilder
+from armpy_core.ops.registry import require
+from armpy_core.readers.shared.window import Pads, Window
+
+
+def max_pool(b: GraphBuilder, x: Tensor, window: Window) -> Tensor:
+    return _pool(b, "max_pool2d", x, window)
+
+
+def sum_pool(b: GraphBuilder, x: Tensor, window: Window) -> Tensor:
+    return _pool(b, "sum_pool2d", x, window)
+
+
+def average_pool(b: GraphBuilder, x: Tensor, window: Window, counted: Pads | None = None) -> Tensor:
+    """The mean of floats. Padding takes no part, except that `counted` of it counts as zeros."""
+    # A float16 sum can overflow where the mean does not.
+    wide = np.promote_types(x.dtype, np.float32)
+    sums = sum_pool(b, b.cast(x, dtype=wide), window)
+    counts = window_counts(x.shape[1:-1], window, counted)
+    return b.cast(b.mul(sums, (1 / np.maximum(counts, 1)).astype(wide)), dtype=x.dtype)
+
+
+def window_counts(sizes: Shape, window: Window, counted: Pads | None = None) -> Array:
+    """How many elements each window holds, shaped to broadcast against the pooled image."""
+    factors = []
+    for axis, size in enumerate(sizes):
+        before, after = counted[axis] if counted else (0, 0)
+        stride, dilation = window.strides[axis], window.dilations[axis]
+        (results,) = window[axis : axis + 1].output_sizes([size])
+        starts = np.arange(results) * stride - window.pads[axis][0]
+        first = np.maximum(0, -((starts + before) // dilation))
+        last = np.minimum(window.extents[axis] - 1, (size + after - 1 - starts) // dilation)
+        counts = np.maximum(0, last - first + 1)
+        factors.append(counts[:1] if (counts == counts[:1]).all() else counts)
+    product = np.asarray(reduce(np.multiply.outer, factors))
+    return product.reshape(()) if product.size == 1 else product[..., None]
+
+
+def _pool(b: GraphBuilder, op: str, x: Tensor, window: Window) -> Tensor:
+    require(x.ndim == window.rank + 2, "the image and the window differ in rank")
+    batch, *sizes, channels = x.shape
+    if window.rank > 2:
+        # Both pools are separable. The first axis joins the batch, and then the others join the channels.
+        y = _pool(b, op, b.reshape(x, shape=(batch * sizes[0], *sizes[1:], channels)), window[1:])
+        rest = y.shape[1:]
+        y = _pool(b, op, b.reshape(y, shape=(batch, sizes[0], math.prod(rest))), window[:1])
+        return b.reshape(y, shape=(*y.shape[:2], *rest))
+    plane = window.as_2d()
+    x = x if window.rank == 2 else b.reshape(x, shape=(batch, 1, *sizes, channels))
+    y = b.apply(
+        op, x, window=plane.extents, strides=plane.strides, dilations=plane.dilations, pads=plane.pads
+    )
+    return y if window.rank == 2 else b.reshape(y, shape=(batch, y.shape[2], channels))
