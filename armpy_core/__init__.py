@@ -1,0 +1,38 @@
+"""Run ONNX and TFLite models from Python, on backends that install as plugins."""
+
+from armpy_core._limits import limits
+from armpy_core.errors import (
+    ArmpyError,
+    BackendError,
+    BindError,
+    FallbackWarning,
+    InputError,
+    ModelError,
+    UnsupportedError,
+)
+from armpy_core.graph import Graph, Quantization, TensorInfo
+from armpy_core.ops import GraphBuilder
+from armpy_core.quantization import dequantize, quantize
+from armpy_core.runtime.binding import Binding
+from armpy_core.runtime.loading import load
+from armpy_core.runtime.network import Network
+
+__all__ = [
+    "ArmpyError",
+    "BackendError",
+    "BindError",
+    "Binding",
+    "FallbackWarning",
+    "Graph",
+    "GraphBuilder",
+    "InputError",
+    "ModelError",
+    "Network",
+    "Quantization",
+    "TensorInfo",
+    "UnsupportedError",
+    "dequantize",
+    "limits",
+    "load",
+    "quantize",
+]

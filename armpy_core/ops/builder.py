@@ -15,6 +15,7 @@ from armpy_core.graph import Graph, Node, Quantization, Tensor, TensorInfo
 from armpy_core.graph.graph import needed_nodes
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.folding import fold
+from armpy_core.ops.reductions import extremes
 from armpy_core.ops.registry import OPS, Op, require
 
 Operand: TypeAlias = Tensor | ArrayLike
@@ -140,7 +141,18 @@ class GraphBuilder:
         if info.nbytes > limits.tensor_bytes:
             raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
         if not info.size:
-            return constant(np.empty(info.shape, info.dtype), info.quantization)
+            return _filled(info, 0)
+        if not all(x.size for x in inputs):
+            # Backends never see an empty tensor.
+            if op.name == "scatter":
+                return inputs[0]
+            if op.name == "concat":
+                return self._add(op, tuple(x for x in inputs if x.size), attrs, info)
+            if op.decompose:
+                return op.decompose(self, *inputs, **attrs)
+            if not op.evaluate:
+                return _filled(info, extremes(info.dtype)[0] if op.name == "max_pool2d" else 0)
+            inputs = tuple(x if x.size else _filled(x.info, 0) for x in inputs)
         if all(x.is_constant for x in inputs):
             if op.evaluate:
                 return fold(op, inputs, attrs, info)
@@ -160,3 +172,7 @@ class GraphBuilder:
         self._nodes.append(node)
         for tensor in node.outputs:
             self._producers[tensor] = node
+
+
+def _filled(info: TensorInfo, value: float) -> Tensor:
+    return constant(np.broadcast_to(np.array(value, info.dtype), info.shape), info.quantization)

@@ -46,7 +46,10 @@ def _batch_norm_steps(
     mean, variance, gamma, beta = (b.reshape(parameter, shape=shape) for parameter in parameters)
     scale = b.div(gamma, b.sqrt(b.add(variance, epsilon)))
     # Subtracting first keeps the digits of data that lies far from zero.
-    y = b.add(b.mul(b.sub(x, mean), scale), beta)
+    return activate(b, b.add(b.mul(b.sub(x, mean), scale), beta), activation)
+
+
+def activate(b: GraphBuilder, y: Tensor, activation: str | None) -> Tensor:
     low, high = _ACTIVATION_BOUNDS[activation]
     y = y if low is None else b.maximum(y, low)
     return y if high is None else b.minimum(y, high)

@@ -47,8 +47,8 @@ def _broadcast(x: TensorInfo, *, shape: Sequence[int]) -> Inferred:
 
 
 def _take_slice(x: Array, starts: Shape, steps: Shape, shape: Shape) -> Array:
-    from_starts = x[(..., *(slice(start, None, step) for start, step in zip(starts, steps, strict=True)))]
-    return from_starts[(..., *map(slice, shape))]
+    from_starts = x[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return np.asarray(from_starts[tuple(map(slice, shape))])
 
 
 @define("slice", _take_slice)

@@ -17,7 +17,7 @@ def _accumulator(x: Array) -> np.dtype[Any]:
     return np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
 
 
-def _extremes(dtype: np.dtype[Any]) -> tuple[float, float]:
+def extremes(dtype: np.dtype[Any]) -> tuple[float, float]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
@@ -52,13 +52,13 @@ _define(
 _define(
     "reduce_max",
     "fiu",
-    lambda x, axes: np.max(x, axes, keepdims=True, initial=_extremes(x.dtype)[0]),
+    lambda x, axes: np.max(x, axes, keepdims=True, initial=extremes(x.dtype)[0]),
     "The largest over `axes`: NaN if any is, and the type's lowest value if there is none.",
 )
 _define(
     "reduce_min",
     "fiu",
-    lambda x, axes: np.min(x, axes, keepdims=True, initial=_extremes(x.dtype)[1]),
+    lambda x, axes: np.min(x, axes, keepdims=True, initial=extremes(x.dtype)[1]),
     "The smallest over `axes`: NaN if any is, and the type's highest value if there is none.",
 )
 

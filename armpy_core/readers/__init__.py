@@ -18,7 +18,7 @@ _NOT_MODELS = {
 }
 
 
-def read(source: object) -> Model:
+def read(source: object, signature: str | None = None) -> Model:
     """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content."""
     if isinstance(source, Graph):
         return model_of_graph(source)

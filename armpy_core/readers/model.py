@@ -83,6 +83,7 @@ class OnHost:
     """
 
     compute: Callable[..., Sequence[Array]]
+    foldable: bool = True  # Whether constant inputs give constant outputs.
 
 
 Lowered: TypeAlias = Tensor | Sequence[Tensor | None] | Inline | OnHost

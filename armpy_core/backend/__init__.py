@@ -1,0 +1,32 @@
+"""All that a backend's author imports, beside `armpy_core` itself."""
+
+from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
+from armpy_core.backend.discovery import register
+from armpy_core.backend.hooks import hookimpl
+from armpy_core.backend.host import HostWorkload
+from armpy_core.backend.nodes import decompose, fuse, is_elementwise, numpy_function
+from armpy_core.backend.opened import Backend, open_backend
+from armpy_core.backend.replacement import BoundWorkload
+from armpy_core.graph import Array, Node, Tensor
+
+__all__ = [
+    "Allocator",
+    "Array",
+    "Backend",
+    "BackendInfo",
+    "BoundWorkload",
+    "Device",
+    "Handle",
+    "HostWorkload",
+    "Import",
+    "Node",
+    "Tensor",
+    "Workload",
+    "decompose",
+    "fuse",
+    "hookimpl",
+    "is_elementwise",
+    "numpy_function",
+    "open_backend",
+    "register",
+]

@@ -1,0 +1,132 @@
+"""The plain objects that hooks return. A run uses these alone, and calls no hook."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from armpy_core.graph import Array, Tensor, TensorInfo
+
+# Whatever a backend's allocator uses to stand for one tensor's memory, which is in C order.
+Handle: TypeAlias = Any
+
+_T = TypeVar("_T")
+_PAGE = 4096
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """`name` is also the name of the plugin's entry point. Write `api_version` as a literal number."""
+
+    name: str
+    api_version: int
+
+
+class Device:
+    """What a backend keeps for one network. All bindings of the network share it, from any thread.
+
+    With no `backends` given, the highest `speed` goes first: plain NumPy is 0, tuned CPU code 10, a GPU 100.
+    """
+
+    def __init__(self, name: str = "host", speed: int = 1) -> None:
+        self.name = name
+        self.speed = speed
+        self._prepared: WeakKeyDictionary[Tensor, dict[Hashable, Any]] = WeakKeyDictionary()
+        self._preparing = threading.RLock()
+
+    def prepared(self, constant: Tensor, prepare: Callable[[Array], _T], form: Hashable = None) -> _T:
+        """`prepare(constant.value)`, computed once for each `form` and kept while the constant is in use."""
+        with self._preparing:
+            forms = self._prepared.setdefault(constant, {})
+            if form not in forms:
+                forms[form] = prepare(constant.value)
+            result: _T = forms[form]
+            return result
+
+    def close(self) -> None:
+        """Called once, after every allocator of the device is closed."""
+        self._prepared.clear()
+
+
+class Workload(ABC):
+    """A node, compiled and pointed at its handles."""
+
+    @abstractmethod
+    def run(self) -> None:
+        """Compute the outputs, or queue that behind all earlier work of the same allocator."""
+
+    def release(self) -> None:  # noqa: B027
+        """Free what this workload shares with no other. Called once, when no work is queued."""
+
+
+@dataclass(frozen=True)
+class Import:
+    """The caller's memory as a handle.
+
+    `mode` is "shared" if kernels work in that memory, and "pinned" if the driver moves data straight
+    between it and the device. Each run calls `before_run` before it reads an input, and `after_run` once an
+    output's work is queued; both may queue work too. `region` is (owner, first byte, end) of a foreign array,
+    by which the core finds overlaps.
+    """
+
+    handle: Handle
+    mode: Literal["shared", "pinned"] = "shared"
+    before_run: Callable[[], object] | None = None
+    after_run: Callable[[], object] | None = None
+    release: Callable[[], object] | None = None
+    region: tuple[Hashable, int, int] | None = None
+
+
+class Allocator(ABC):
+    """The memory and the queue of one binding. One thread uses it at a time."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A block of at least `nbytes`, aligned for any type."""
+
+    @abstractmethod
+    def view(self, memory: Any, info: TensorInfo) -> Handle:
+        """The handle of a tensor at the start of `memory`, which is a block or another handle."""
+
+    @abstractmethod
+    def write(self, handle: Handle, array: Array) -> None:
+        """Copy a C-contiguous array of the handle's shape and type into it, by the next `finish`."""
+
+    @abstractmethod
+    def read(self, handle: Handle, array: Array) -> None:
+        """Copy the handle into a C-contiguous array of its shape and type, by the next `finish`."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Wait for all queued work."""
+
+    def release(self, block: Any) -> None:  # noqa: B027
+        """Free a block from `allocate`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called once, after every block is released."""
+
+    def empty(self, info: TensorInfo) -> Array:
+        """Host memory that this backend imports best. It must outlive the allocator."""
+        return page_aligned(info)
+
+    def measure(self, workload: Workload) -> float:
+        """Run `workload` alone, and return the seconds that the device spent on it."""
+        self.finish()
+        start = time.perf_counter()
+        workload.run()
+        self.finish()
+        return time.perf_counter() - start
+
+
+def page_aligned(info: TensorInfo) -> Array:
+    """An array on pages of its own, which drivers need in order to share or pin it."""
+    memory = np.empty(info.nbytes + 2 * _PAGE, np.uint8)
+    start = -memory.ctypes.data % _PAGE
+    return memory[start : start + info.nbytes].view(info.dtype).reshape(info.shape)

@@ -1,0 +1,105 @@
+"""The hooks that a backend implements. Three are required: `armpy_backend`, `armpy_supports` and
+`armpy_create_workload`. An implementation names only the arguments that it needs.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pluggy
+
+from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
+from armpy_core.graph import Array, Graph, Node, TensorInfo
+
+API_VERSION = 1
+REQUIRED_HOOKS = ("armpy_backend", "armpy_supports", "armpy_create_workload")
+
+hookimpl = pluggy.HookimplMarker("armpy")
+_hookspec = pluggy.HookspecMarker("armpy")(firstresult=True)
+
+
+@_hookspec
+def armpy_backend() -> BackendInfo:
+    """Name the backend, and the API version that it is written against. Open nothing here."""
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_devices() -> Sequence[str]:
+    """Describe each device that `armpy_open` could choose, for people to read."""
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_open(options: Mapping[str, Any], precision: str) -> Device:
+    """Open a device for one network, or raise an error that gives the cause and the cure.
+
+    `precision` is "float32", or "float16" if float32 tensors may be stored in half their size.
+    Without this hook the device is a plain `Device`, and there are no options.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_supports(device: Device, node: Node) -> Literal[True] | str:
+    """True, or the reason why not. A composite that is declined is offered again in pieces."""
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_rewrite(device: Device, graph: Graph) -> Graph:
+    """Fuse nodes, with `fuse`. The graph holds only nodes that this backend accepted, and reshapes.
+
+    The backend must be able to run every node of the result, except reshapes, which are views.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_allocator(device: Device) -> Allocator:
+    """Make the allocator of one binding. Without this hook, handles are NumPy arrays."""
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_create_workload(
+    device: Device, allocator: Allocator, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> Workload:
+    """Choose and compile a kernel from the node alone, and point it at these handles.
+
+    A constant's handle is None: keep its value in the form you need with `device.prepared`.
+    No tensor is empty, and no output shares memory with an input.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_reconfigure(
+    device: Device, workload: Workload, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> Workload:
+    """Return a new workload like `workload` for other handles, compiling nothing.
+
+    `workload` must stay valid: the core goes back to it if anything else fails.
+    Without this hook, the caller's arrays are copied.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_import_memory(device: Device, allocator: Allocator, array: Array, writable: bool) -> Import | str:
+    """Make a handle of host memory without copying it, or give the reason why not.
+
+    The array is C-contiguous and aligned to its elements. The core keeps it alive.
+    Without this hook, a backend on host memory shares every such array, and any other copies it.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_import_foreign(
+    device: Device, allocator: Allocator, array: object, info: TensorInfo, writable: bool
+) -> Import | str:
+    """Make a handle of another library's array in device memory, or give the reason why not.
+
+    The core has checked only `array.shape`. It keeps the array alive.
+    """
+    raise NotImplementedError

@@ -1,0 +1,61 @@
+"""Ready-made parts for a backend that computes in host memory, where a handle is a NumPy array."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from armpy_core.backend.contract import Allocator, Device, Handle, Workload, page_aligned
+from armpy_core.graph import Array, Node, TensorInfo
+
+
+class HostAllocator(Allocator):
+    def allocate(self, nbytes: int) -> Array:
+        return page_aligned(TensorInfo((nbytes,), np.uint8))
+
+    def view(self, memory: Array, info: TensorInfo) -> Array:
+        return memory.reshape(-1).view(np.uint8)[: info.nbytes].view(info.dtype).reshape(info.shape)
+
+    def write(self, handle: Array, array: Array) -> None:
+        handle[...] = array
+
+    def read(self, handle: Array, array: Array) -> None:
+        array[...] = handle
+
+
+class HostWorkload(Workload):
+    """Runs `compute(*input arrays)`, constants among them, and stores the result in the only output."""
+
+    def __init__(
+        self,
+        device: Device,
+        node: Node,
+        compute: Callable[..., Any],
+        inputs: Sequence[Handle],
+        outputs: Sequence[Handle],
+    ) -> None:
+        self._compute = compute
+        self._constants = [device.prepared(x, _read_only) if x.is_constant else None for x in node.inputs]
+        self._point_at(inputs, outputs)
+
+    def reconfigured(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Self:
+        """What `armpy_reconfigure` should return."""
+        other = copy.copy(self)
+        other._point_at(inputs, outputs)
+        return other
+
+    def run(self) -> None:
+        self._output[...] = self._compute(*self._arrays)
+
+    def _point_at(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
+        self._arrays = [c if x is None else x for x, c in zip(inputs, self._constants, strict=True)]
+        (self._output,) = outputs
+
+
+def _read_only(value: Array) -> Array:
+    array = np.require(value, requirements=["C", "A"]).view()
+    array.flags.writeable = False
+    return array

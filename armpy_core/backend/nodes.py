@@ -1,0 +1,56 @@
+"""What backends ask about nodes, and how they fuse them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from armpy_core.graph import Array, Graph, Node, Tensor
+from armpy_core.ops import OPS, GraphBuilder
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether each output element depends only on the input elements that broadcast to its place."""
+    return node.op in OPS and OPS[node.op].elementwise
+
+
+def numpy_function(node: Node) -> Callable[..., Array] | None:
+    """The node's meaning as a function of its input arrays. Composites, matmul, convolution and pooling
+    have none. The result may be a view of an input.
+    """
+    evaluate = OPS[node.op].evaluate if node.op in OPS else None
+    return partial(evaluate, **node.attrs) if evaluate and node.attrs else evaluate
+
+
+def decompose(node: Node) -> tuple[Node, ...] | None:
+    """The nodes that a composite stands for, from its inputs to its output; None for any other node."""
+    steps = OPS[node.op].decompose if node.op in OPS else None
+    if steps is None:
+        return None
+    b = GraphBuilder()
+    b._node_name = node.name
+    result = steps(b, *node.inputs, **node.attrs)
+    last = b._producers.get(result) or Node("reshape", (result,), (), {"shape": result.shape})
+    earlier = [piece for piece in b._nodes if piece is not last]
+    return (*earlier, Node(last.op, last.inputs, node.outputs, last.attrs, node.name))
+
+
+def fuse(
+    op: str,
+    nodes: Sequence[Node],
+    attrs: Mapping[str, Any] | None = None,
+    outputs: Sequence[Tensor] | None = None,
+) -> Node:
+    """One node that stands for `nodes`, which are in running order. Give it to `Graph.replace`.
+
+    Its inputs are the tensors that `nodes` read from outside, constants too, in order of first use.
+    Its outputs are by default those of the last node.
+    """
+    inside = {tensor for node in nodes for tensor in node.outputs}
+    inputs = tuple(dict.fromkeys(x for node in nodes for x in node.inputs if x not in inside))
+    results = tuple(nodes[-1].outputs if outputs is None else outputs)
+    subgraph = Graph(
+        {f"x{i}": x for i, x in enumerate(inputs) if not x.is_constant},
+        {f"y{i}": y for i, y in enumerate(results)},
+        tuple(nodes),
+    )
+    return Node(op, inputs, results, attrs or {}, nodes[-1].name, subgraph)

@@ -1,0 +1,173 @@
+"""A plugin with an open device: every hook call goes through here, and gets its default or its blame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from armpy_core.backend.contract import Allocator, Device, Handle, Import, Workload
+from armpy_core.backend.discovery import Plugin, plugin_of, plugins
+from armpy_core.backend.host import HostAllocator
+from armpy_core.errors import ArmpyError, BackendError, InputError, UnsupportedError
+from armpy_core.graph import Array, Graph, Node, TensorInfo
+from armpy_core.ops import OPS
+
+PRECISIONS = ("float32", "float16")
+HOW_TO_INSTALL = "`pip install armpy-cl` for OpenCL, or `pip install armpy-ref` for NumPy"
+
+_T = TypeVar("_T")
+
+
+class Backend:
+    """An opened backend. Whatever its plugin raises becomes a BackendError that names it and the node."""
+
+    def __init__(self, plugin: Plugin, name: str, options: Mapping[str, Any], precision: str) -> None:
+        self.name = name
+        try:
+            self._hooks = plugin.manager.hook
+        except BackendError as error:
+            raise BackendError(f"backend {name!r} is unusable: {error}") from error.__cause__
+        self._implemented = {hook for hook, caller in vars(self._hooks).items() if caller.get_hookimpls()}
+        self.can_reconfigure = "armpy_reconfigure" in self._implemented
+        self.on_host = "armpy_allocator" not in self._implemented
+        options = dict(options)
+        self._declined = _operator_names(options.pop("decline", ()))
+        if "armpy_open" in self._implemented:
+            try:
+                device = self._hooks.armpy_open(options=options, precision=precision)
+            except InputError:
+                raise
+            except Exception as error:
+                raise BackendError(f"backend {name!r} is unusable: {_describe(error)}") from error
+            self.device = self._expect(device, Device, "armpy_open")
+        elif options:
+            raise InputError(f"backend {name!r} has no option {next(iter(options))!r}")
+        else:
+            self.device = Device()
+
+    def refusal(self, node: Node) -> str | None:
+        """Why the backend does not take `node`, or None if it does."""
+        if node.op in self._declined:
+            return f"the option 'decline' names {node.op}"
+        answer = self._call("armpy_supports", node, node=node)
+        if answer is True:
+            return None
+        return answer if isinstance(answer, str) and answer else f"it does not support {node.op}"
+
+    def rewrite(self, graph: Graph) -> Graph:
+        """The graph with the backend's own fusions."""
+        if "armpy_rewrite" not in self._implemented:
+            return graph
+        result = self._expect(self._call("armpy_rewrite", None, graph=graph), Graph, "armpy_rewrite")
+        known = set(graph.inputs.values())
+        for node in result.nodes:
+            if not all(x.is_constant or x in known for x in node.inputs):
+                raise BackendError(f"backend {self.name!r}: after its rewrite, {node.name!r} lacks an input")
+            known.update(node.outputs)
+        if not known.issuperset(graph.outputs.values()):
+            raise BackendError(f"backend {self.name!r}: its rewrite lost an output")
+        return result
+
+    def allocator(self) -> Allocator:
+        """A new allocator, which the caller closes."""
+        if self.on_host:
+            return HostAllocator()
+        allocator: Allocator = self._expect(self._call("armpy_allocator", None), Allocator, "armpy_allocator")  # type: ignore[type-abstract]
+        return allocator
+
+    def create_workload(
+        self, allocator: Allocator, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+    ) -> Workload:
+        hook = "armpy_create_workload"
+        workload = self._call(hook, node, allocator=allocator, node=node, inputs=inputs, outputs=outputs)
+        return self._expect(workload, Workload, hook)  # type: ignore[type-abstract]
+
+    def reconfigure(
+        self, node: Node, workload: Workload, inputs: Sequence[Handle], outputs: Sequence[Handle]
+    ) -> Workload:
+        if not self.can_reconfigure:
+            raise BackendError(f"backend {self.name!r} cannot reconfigure node {node.name!r}")
+        other = self._call("armpy_reconfigure", node, workload=workload, inputs=inputs, outputs=outputs)
+        if other is workload:
+            raise BackendError(f"backend {self.name!r}: armpy_reconfigure must return a new workload")
+        return self._expect(other, Workload, "armpy_reconfigure")  # type: ignore[type-abstract]
+
+    def import_memory(self, allocator: Allocator, array: Array, writable: bool) -> Import | str:
+        """The import of a C-contiguous, aligned array, or the reason why there is none."""
+        if "armpy_import_memory" not in self._implemented:
+            return Import(array) if self.on_host else "it imports no memory"
+        return self._import("armpy_import_memory", allocator=allocator, array=array, writable=writable)
+
+    def import_foreign(
+        self, allocator: Allocator, array: object, info: TensorInfo, writable: bool
+    ) -> Import | str:
+        """The import of another library's device array, or the reason why there is none."""
+        hook = "armpy_import_foreign"
+        if hook not in self._implemented:
+            return "it imports no device arrays"
+        return self._import(hook, allocator=allocator, array=array, info=info, writable=writable)
+
+    def close(self) -> None:
+        with self.blame("closing its device"):
+            self.device.close()
+
+    def failure(self, error: Exception, doing: str, node: Node | None = None) -> ArmpyError:
+        """What to raise, `from error`, when the plugin's code has raised."""
+        where = f" at node {node.name!r}, {node!r}" if node else ""
+        kind = UnsupportedError if isinstance(error, UnsupportedError) else BackendError
+        return kind(f"backend {self.name!r} failed {doing}{where}: {_describe(error)}")
+
+    @contextmanager
+    def blame(self, doing: str) -> Iterator[None]:
+        """Turn errors from the backend's own objects, such as its allocator, into ones that name it."""
+        try:
+            yield
+        except Exception as error:
+            raise self.failure(error, doing) from error
+
+    def _call(self, hook: str, about: Node | None, /, **arguments: object) -> Any:
+        try:
+            return getattr(self._hooks, hook)(device=self.device, **arguments)
+        except Exception as error:
+            raise self.failure(error, f"in {hook}", about) from error
+
+    def _import(self, hook: str, **arguments: object) -> Import | str:
+        answer = self._call(hook, None, **arguments)
+        return answer if isinstance(answer, str) else self._expect(answer, Import, hook)
+
+    def _expect(self, value: object, kind: type[_T], hook: str) -> _T:
+        if not isinstance(value, kind):
+            raise BackendError(f"backend {self.name!r}: {hook} must return a {kind.__name__}, not {value!r}")
+        return value
+
+
+def open_backend(
+    backend: str | object, options: Mapping[str, Any] | None = None, precision: str = "float32"
+) -> Backend:
+    """Open a backend by name, or from a module or object with hooks. The caller closes it.
+
+    "NAME:LABEL" opens backend NAME under a name of its own, so that one network can use two of its devices.
+    """
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be 'float32' or 'float16', not {precision!r}")
+    if not isinstance(backend, str):
+        plugin = plugin_of(backend)
+        return Backend(plugin, plugin.name, options or {}, precision)
+    available = plugins()
+    for plugin in available:
+        if plugin.name == backend.partition(":")[0]:
+            return Backend(plugin, backend, options or {}, precision)
+    installed = ", ".join(dict.fromkeys(plugin.name for plugin in available)) or "none"
+    raise BackendError(f"there is no backend {backend!r} (installed: {installed}). Try {HOW_TO_INSTALL}.")
+
+
+def _operator_names(names: Any) -> frozenset[str]:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple | set | frozenset) or not all(name in OPS for name in names):
+        raise InputError(f"the option 'decline' is a list of operators from {', '.join(OPS)}; not {names!r}")
+    return frozenset(names)
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, ArmpyError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,37 @@
+"""Drops nodes that change nothing, and replaces slow ones with cheaper equals."""
+
+from armpy_core.graph import Node, Tensor
+from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
+
+
+@rule("reshape")
+def _merge_reshapes(b: Rewriter, node: Node) -> Tensor | None:
+    inner = b.made_by(node.inputs[0], "reshape")
+    return b.reshape(inner.inputs[0], **node.attrs) if inner else None
+
+
+@rule("slice", "broadcast", "concat", "reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min")
+def _keeps_every_element(b: Rewriter, node: Node) -> Tensor | None:
+    x, y = node.inputs[0], node.output
+    in_order = all(step == 1 for step in node.attrs.get("steps", ()))
+    return b.reshape(x, shape=y.shape) if x.size == y.size and in_order else None
+
+
+@rule("pow")
+def _small_power(b: Rewriter, node: Node) -> Tensor | None:
+    x, exponent = node.inputs[0], scalar(node.inputs[1])
+    if x.shape != node.output.shape or exponent not in (2, 3):
+        return None
+    square = b.mul(x, x)
+    return square if exponent == 2 else b.mul(square, x)
+
+
+@rule("mul")
+def _times_one(b: Rewriter, node: Node) -> Tensor | None:
+    for x, factor in either_order(node.inputs):
+        if scalar(factor) == 1 and x.info == node.output.info:
+            return x
+    return None
+
+
+RULES = (_merge_reshapes, _keeps_every_element, _small_power, _times_one)

@@ -1,0 +1,97 @@
+"""What a network and its bindings share: the backends, the stages, and the state kept between runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from armpy_core.backend.opened import Backend
+from armpy_core.backend.replacement import release_all
+from armpy_core.errors import InputError, ModelError
+from armpy_core.graph import Array, TensorInfo
+from armpy_core.graph.tensor import constant
+from armpy_core.readers.model import Model
+from armpy_core.runtime.arrays import Signature
+from armpy_core.runtime.execution import Progress
+from armpy_core.runtime.gate import Gate
+from armpy_core.runtime.stages import Stage, Stages
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        backends: Sequence[Backend],
+        keep_state: bool,
+        progress: Progress | None,
+        warn_of_fallback: bool,
+    ) -> None:
+        self.model, self.backends = model, backends
+        self.signature = Signature(model)
+        self.keeps_state = keep_state and bool(model.state)
+        self.stages = Stages(_with_state(model, self.keeps_state), backends, progress, warn_of_fallback)
+        self.gate = Gate(self)
+        self.is_static = not model.unranked.intersection(model.inputs) and all(
+            isinstance(size, int) for info in model.inputs.values() for size in info.shape
+        )
+        self.open_bindings: dict[Callable[[], None], None] = {}  # How to close each.
+        self._state: dict[str, Array] = {}
+        self._stateful_run = threading.Lock()
+        self._closing = threading.Lock()
+        self.reset_state()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The caller is inside the gate."""
+        feeds = self.signature.feeds(inputs)
+        try:
+            if not self.keeps_state:
+                return self.stages.run(self.stages.start, feeds)
+            with self._stateful_run:
+                results = self.stages.run(self.stages.start, feeds | self._state)
+                self._state = {name: results[later].copy() for name, (later, _) in self.model.state.items()}
+            return {name: results[name] for name in self.model.outputs}
+        except ModelError as error:
+            raise self._blame_inputs(error, feeds) from error.__cause__
+
+    def first_stage(self, infos: Mapping[str, TensorInfo]) -> Stage | None:
+        """None if it depends on the values of the inputs."""
+        state = {name: TensorInfo(x.shape, x.dtype) for name, x in self._state.items()}
+        try:
+            return self.stages.first_stage({**infos, **state})
+        except ModelError as error:
+            raise self._blame_inputs(error, infos) from error.__cause__
+
+    def reset_state(self) -> None:
+        with self._stateful_run:
+            state = self.model.state if self.keeps_state else {}
+            self._state = {name: np.array(first, order="C") for name, (_, first) in state.items()}
+
+    def close(self) -> None:
+        if self.gate.forked:
+            return
+        self.gate.close()
+        with self._closing:
+            backends, self.backends = self.backends, ()
+            release_all([*self.open_bindings, self.stages.close, *(backend.close for backend in backends)])
+
+    def _blame_inputs(
+        self, error: ModelError, given: Mapping[str, Array] | Mapping[str, TensorInfo]
+    ) -> ModelError | InputError:
+        """Where the caller chooses sizes, shapes that do not fit together are likelier theirs."""
+        if self.is_static:
+            return error
+        shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in given.items())
+        return InputError(f"the model cannot take inputs of these shapes: {shapes}. {error}")
+
+
+def _with_state(model: Model, keep: bool) -> Model:
+    """The model with its state as further inputs and outputs, or else as constants."""
+    if not keep:
+        fresh = {name: constant(first) for name, (_, first) in model.state.items()}
+        return replace(model, constants={**model.constants, **fresh}) if fresh else model
+    later = {name: TensorInfo(first.shape, first.dtype) for name, first in model.state.values()}
+    return replace(model, outputs={**later, **model.outputs})

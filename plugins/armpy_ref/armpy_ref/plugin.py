@@ -1,0 +1,109 @@
+"""The hooks of the backend `ref`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from armpy_core import Graph, InputError
+from armpy_core.backend import (
+    Array,
+    BackendInfo,
+    Device,
+    Handle,
+    HostWorkload,
+    Import,
+    Node,
+    decompose,
+    fuse,
+    hookimpl,
+    numpy_function,
+)
+from armpy_ref import kernels
+
+_DEVICE = f"NumPy {np.__version__}"
+_HEAVY: dict[str, Callable[..., Array]] = {
+    "matmul": kernels.matmul,
+    "conv2d": kernels.conv2d,
+    "max_pool2d": kernels.max_pool2d,
+    "sum_pool2d": kernels.sum_pool2d,
+}
+
+
+@hookimpl
+def armpy_backend() -> BackendInfo:
+    return BackendInfo("ref", api_version=1)
+
+
+@hookimpl
+def armpy_devices() -> list[str]:
+    return [_DEVICE]
+
+
+@hookimpl
+def armpy_open(options: Mapping[str, Any]) -> Device:
+    if options:
+        raise InputError(f"backend 'ref' has no option {next(iter(options))!r}")
+    return Device(_DEVICE, speed=0)
+
+
+@hookimpl
+def armpy_supports(node: Node) -> Literal[True] | str:
+    if any(x.dtype.kind not in "fiub" for x in (*node.inputs, *node.outputs)):
+        return "it computes in booleans, integers and floats"
+    return True if _function(node) else f"it has no kernel for {node.op}"
+
+
+@hookimpl
+def armpy_rewrite(graph: Graph) -> Graph:
+    """NumPy reads a transposed view as it is, so a heavy node takes in the transposes before it."""
+    fused = []
+    for node in (node for node in graph.nodes if node.op in _HEAVY):
+        producers = [graph.producer(x) for x in dict.fromkeys(node.inputs) if graph.sole_consumer(x)]
+        if transposes := [each for each in producers if each and each.op == "transpose"]:
+            fused.append(fuse(f"transposed_{node.op}", [*transposes, node]))
+    return graph.replace(fused) if fused else graph
+
+
+@hookimpl
+def armpy_create_workload(
+    device: Device, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> HostWorkload:
+    function = _function(node)
+    assert function
+    # Overflow and division by zero have defined results.
+    return HostWorkload(device, node, np.errstate(all="ignore")(function), inputs, outputs)
+
+
+@hookimpl
+def armpy_reconfigure(
+    workload: HostWorkload, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> HostWorkload:
+    return workload.reconfigured(inputs, outputs)
+
+
+@hookimpl
+def armpy_import_memory(array: Array) -> Import:
+    return Import(array)
+
+
+def _function(node: Node) -> Callable[..., Array] | None:
+    """The node's output as a function of its inputs."""
+    if node.op in _HEAVY:
+        return partial(_HEAVY[node.op], **node.attrs)
+    if simple := numpy_function(node):
+        return simple
+    pieces = node.subgraph.nodes if node.subgraph else decompose(node)
+    steps = [(piece, function) for piece in pieces or () if (function := _function(piece))]
+    if not pieces or len(steps) < len(pieces):
+        return None
+    own_constants = {x: x.value for p in pieces for x in p.inputs if x.is_constant and x not in node.inputs}
+
+    def in_steps(*arrays: Array) -> Array:
+        values = dict(zip(node.inputs, arrays, strict=True)) | own_constants
+        for piece, function in steps:
+            values[piece.output] = function(*[values[x] for x in piece.inputs])
+        return values[node.output]
+
+    return in_steps

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(params=["ref", "cl"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def models():
+    folder = os.environ.get("ARMPY_TEST_MODELS")
+    if not folder:
+        pytest.skip("set ARMPY_TEST_MODELS to the folder of real models")
+    return Path(folder)
