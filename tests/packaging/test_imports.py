@@ -1,0 +1,117 @@
+"""Who may import whom."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import armpy_core
+import armpy_core.backend
+
+ROOT = Path(__file__).parents[2]
+PUBLIC = {"armpy_core": armpy_core.__all__, "armpy_core.backend": armpy_core.backend.__all__}
+# Public too, but for users alone: a backend has no need of them.
+PUBLIC_FOR_EXAMPLES = ("armpy_core.compat", "armpy_core.testing")
+PLUGINS = {"armpy_cl", "armpy_ref"}
+
+# Each part of the core may import itself and the parts on earlier rows.
+LAYERS = [
+    {"errors", "_limits"},
+    {"graph"},
+    {"ops"},
+    {"quantization"},
+    {"readers", "passes", "backend"},
+    {"runtime"},
+    {"__init__"},
+    {"testing", "compat"},
+    {"cli"},
+    {"__main__"},
+]
+
+
+def sources(folder):
+    paths = (ROOT / folder).rglob("*.py")
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(ROOT).parts)]
+
+
+def imports(source):
+    """(module, name) of each import, wherever it stands. The name is None for `import module`."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (("." * node.level + (node.module or ""), alias.name) for alias in node.names)
+
+
+def private_imports(source, also_public=()):
+    return [
+        (module, name)
+        for module, name in imports(source)
+        if module.partition(".")[0] == "armpy_core"
+        and not (module in PUBLIC and name in (None, *PUBLIC[module]))
+        and not f"{module}.{name}".startswith(also_public)
+    ]
+
+
+def plugins_imported(path):
+    return {module.partition(".")[0] for module, _ in imports(path.read_text())} & PLUGINS
+
+
+def part_of_core(module, name):
+    if module != "armpy_core":
+        return module.split(".")[1]
+    return name if name and name not in PUBLIC[module] and not name.startswith("__") else "__init__"
+
+
+def test_the_core_imports_no_backend():
+    for path in sources("armpy_core"):
+        assert not plugins_imported(path), path
+        assert "pyopencl" not in {module.partition(".")[0] for module, _ in imports(path.read_text())}, path
+
+
+def test_the_parts_of_the_core_import_one_way():
+    layer = {part: row for row, parts in enumerate(LAYERS) for part in parts}
+    for path in sources("armpy_core"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        assert own in layer, f"give {own} its place in LAYERS"
+        for module, name in imports(path.read_text()):
+            assert not module.startswith("."), f"{path} has a relative import, which these rules cannot see"
+            if module.partition(".")[0] == "armpy_core":
+                other = part_of_core(module, name)
+                assert other == own or layer[other] < layer[own], f"{path} imports {module}"
+
+
+@pytest.mark.parametrize("plugin", sorted(PLUGINS))
+def test_a_plugin_imports_only_what_a_stranger_can(plugin):
+    paths = sources(f"plugins/{plugin}/{plugin}")
+    assert paths
+    for path in paths:
+        assert not private_imports(path.read_text()), path
+        assert plugins_imported(path) <= {plugin}, path
+
+
+def test_examples_import_only_what_is_public():
+    for path in sources("examples"):
+        assert not private_imports(path.read_text(), PUBLIC_FOR_EXAMPLES), path
+        assert not plugins_imported(path), path
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import armpy_core.runtime",
+        "from armpy_core import runtime",
+        "from armpy_core.backend import replacement",
+        "def f():\n    from armpy_core.graph import Node",
+    ],
+)
+def test_a_private_import_is_noticed(line):
+    assert private_imports(line)
+
+
+def test_importing_the_core_loads_no_backend_and_no_file_format():
+    code = "import sys, armpy_core; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not set(loaded.split()) & {*PLUGINS, "pyopencl", "onnx", "tflite", "typer", "PIL"}
