@@ -1,0 +1,3 @@
+from armpy_core.cli import main
+
+raise SystemExit(main())

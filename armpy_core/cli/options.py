@@ -1,0 +1,96 @@
+"""Arguments and options that commands share. Annotate a parameter with one of the aliases."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from armpy_core.cli.output import progress_bar
+from armpy_core.errors import InputError
+from armpy_core.runtime.loading import load
+from armpy_core.runtime.network import Network
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file.")]
+InputArguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="A .npy or .npz file or an image, as FILE or NAME=FILE; or numbers, as NAME=16000.",
+    ),
+]
+BackendOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--backend", "-b", metavar="NAME[,NAME]", help="Backends in order of preference. Default: all usable."
+    ),
+]
+SettingOption = Annotated[
+    list[str] | None,
+    typer.Option("--option", "-O", metavar="BACKEND.KEY=VALUE", help="A backend's option. Repeatable."),
+]
+PrecisionOption = Annotated[
+    str, typer.Option("--precision", metavar="TYPE", help="float32, or float16 for half-size storage.")
+]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=SIZES",
+        help="An input's shape (ids=1x128) or a symbolic size (batch=4). Repeatable.",
+    ),
+]
+SignatureOption = Annotated[
+    str | None, typer.Option("--signature", metavar="NAME", help="One of a TFLite file's signatures.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+def parse_backends(values: Sequence[str] | None) -> list[str] | None:
+    """`-b a,b` and `-b a -b b` both give ["a", "b"]."""
+    return [name.strip() for value in values for name in value.split(",")] if values else None
+
+
+def parse_options(values: Sequence[str] | None) -> dict[str, dict[str, Any]]:
+    """The `options` of `load`. A value is read as JSON if it is that, else as a list if it has commas."""
+    options: dict[str, dict[str, Any]] = {}
+    for text in values or ():
+        target, equals, value = text.partition("=")
+        backend, _, key = target.rpartition(".")
+        if not (backend and key and equals):
+            raise InputError(f"--option takes BACKEND.KEY=VALUE, not {text!r}")
+        try:
+            parsed = json.loads(value)
+        except ValueError:
+            parsed = value.split(",") if "," in value else value
+        options.setdefault(backend, {})[key] = parsed
+    return options
+
+
+def parse_shapes(values: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in values or ():
+        name, _, sizes = text.rpartition("=")
+        parts = sizes.strip("[]() ").lower().replace("x", " ").replace(",", " ").split()
+        if not name or not all(part.isdecimal() for part in parts):
+            raise InputError(f"--shape takes NAME=SIZES, such as ids=1x128 or batch=4, not {text!r}")
+        shapes[name] = tuple(map(int, parts))
+    return shapes
+
+
+@contextmanager
+def opened_network(
+    model: Path, backends: Sequence[str] | None, options: Sequence[str] | None, precision: str, **more: Any
+) -> Iterator[Network]:
+    """Load as the command line asks, with a progress bar whenever it compiles. `more` goes to `load`."""
+    with (
+        progress_bar("Compiling") as progress,
+        load(
+            model, parse_backends(backends), parse_options(options), precision, progress=progress, **more
+        ) as network,
+    ):
+        yield network
