@@ -50,6 +50,14 @@ def _costs_nothing(b: Rewriter, x: Tensor, undo: Shape) -> bool:
     return not _moves_data((1,) * (len(undo) - x.ndim) + x.shape, undo)
 
 
+def _undone(b: Rewriter, x: Tensor, undo: Shape) -> Tensor:
+    """A transpose that moves no data becomes a reshape here, or it would be sunk in turn, without end."""
+    x = x if x.ndim == len(undo) else b.reshape(x, shape=(1,) * (len(undo) - x.ndim) + x.shape)
+    y = b.transpose(x, perm=undo)
+    node = b.made_by(y, "transpose")
+    return (node and as_reshape.apply(b, node)) or y
+
+
 def _moved_attributes(attrs: dict[str, Any], perm: Shape) -> dict[str, Any]:
     if "axis" in attrs:
         attrs["axis"] = perm[attrs["axis"]]
@@ -78,10 +86,7 @@ def _sink_through_operands(b: Rewriter, node: Node) -> Tensor | None:
         is_image = perm == _TO_CHANNELS_FIRST and _moves_data(leader.inputs[0].shape, perm)
         if not is_image or (node.op != "concat" and leader.output.size < node.output.size):
             return None
-    operands = [
-        b.transpose(b.reshape(x, shape=(1,) * (rank - x.ndim) + x.shape), perm=undo) if x.ndim else x
-        for x in node.inputs
-    ]
+    operands = [_undone(b, x, undo) if x.ndim else x for x in node.inputs]
     return b.transpose(b.apply(node.op, *operands, **_moved_attributes(dict(node.attrs), perm)), perm=perm)
 
 
