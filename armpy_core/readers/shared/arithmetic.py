@@ -28,7 +28,11 @@ def floor_mod(b: GraphBuilder, x: Tensor, divisor: Tensor) -> Tensor:
 
 def log_softmax(b: GraphBuilder, x: Tensor, axis: int) -> Tensor:
     shifted = b.sub(x, b.reduce_max(x, axes=[axis]))
-    return b.sub(shifted, b.log(b.reduce_sum(b.exp(shifted), axes=[axis])))
+    # The largest element adds exactly 1 to the sum. Leaving that out keeps the digits of all the others.
+    is_peak = b.equal(shifted, 0)
+    others = b.reduce_sum(b.where(is_peak, 0, b.exp(shifted)), axes=[axis])
+    ties = b.sub(b.reduce_sum(b.cast(is_peak, dtype=x.dtype), axes=[axis]), 1)
+    return b.sub(shifted, b.log1p(b.add(others, ties)))
 
 
 def drop_axes(b: GraphBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:

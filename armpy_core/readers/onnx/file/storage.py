@@ -1,0 +1,82 @@
+"""Where weights lie until they are wanted: in the model's bytes, its file, or a file beside it."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from armpy_core.errors import ModelError
+from armpy_core.graph import Array
+
+
+class Storage(Protocol):
+    size: int
+
+    def read(self, offset: int, size: int) -> Array:
+        """Aligned bytes, as uint8."""
+
+    def beside(self, location: str) -> Storage:
+        """The weight file that the model calls `location`."""
+
+
+class BytesStorage:
+    def __init__(self, data: bytes) -> None:
+        self._data, self.size = data, len(data)
+
+    def read(self, offset: int, size: int) -> Array:
+        return np.frombuffer(self._data, np.uint8, size, offset).copy()
+
+    def beside(self, location: str) -> Storage:
+        raise ModelError(
+            f"the model keeps weights in {location!r}: load it by its path, so that they are found"
+        )
+
+
+class FileStorage:
+    """Stays open while any weight may still be read, so the file can be moved or deleted meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._neighbours: dict[str, FileStorage] = {}
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        weakref.finalize(self, os.close, self.descriptor)
+        self._opened_as = self._version()
+        self.size = self._opened_as[0]
+
+    def read(self, offset: int, size: int) -> Array:
+        data, done = np.empty(size, np.uint8), 0
+        # One call reads at most 2 GB.
+        while done < size and (count := os.preadv(self.descriptor, [data[done:].data], offset + done)):
+            done += count
+        if done < size or self._version() != self._opened_as:
+            raise ModelError(f"{self._path} has changed since it was loaded: load it again")
+        return data
+
+    def beside(self, location: str) -> Storage:
+        if location not in self._neighbours:
+            self._neighbours[location] = FileStorage(self._find(location))
+        return self._neighbours[location]
+
+    def _find(self, location: str) -> Path:
+        outside = ModelError(f"the weight file {location!r} is outside the model's folder")
+        if "\0" in location or Path(location).anchor or ".." in Path(location).parts:
+            raise outside
+        path = Path(os.path.realpath(self._path.parent / location))
+        # In a download cache the model and its weights are both links into another folder.
+        folders = (self._path.parent.resolve(), self._path.resolve().parent)
+        if not any(path.is_relative_to(folder) for folder in folders):
+            raise outside
+        if not os.path.isfile(path):
+            raise ModelError(f"the weight file {location!r} is missing: it belongs beside {self._path}")
+        return path
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_mtime_ns

@@ -1,0 +1,165 @@
+"""Element types, and TensorProto and SparseTensorProto as constants."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from armpy_core._limits import limits
+from armpy_core.errors import ModelError, UnsupportedError
+from armpy_core.graph import Array, Shape, Tensor, TensorInfo
+from armpy_core.graph.tensor import lazy_constant
+from armpy_core.ops.registry import require
+from armpy_core.readers.onnx.file.storage import Storage
+from armpy_core.readers.onnx.file.wire import Message
+
+# In the order of TensorProto.DataType.
+_TYPE_NAMES = dict(
+    enumerate(
+        (
+            *("undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool"),
+            *("float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+            *("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4"),
+            *("float4e2m1", "float8e8m0", "uint2", "int2"),
+        )
+    )
+)
+DTYPES = {code: np.dtype(_TYPE_NAMES[code]) for code in (*range(1, 8), *range(9, 14))}
+
+# Types that no backend has, with their bits and a type that holds each of their values.
+_NARROW = {16: (16, "float32"), 21: (4, "uint8"), 22: (4, "int8"), 25: (2, "uint8"), 26: (2, "int8")}
+_MOST_AXES = 32
+
+
+class _Field(IntEnum):
+    DIMS = 1
+    DATA_TYPE = 2
+    FLOAT_DATA = 4
+    INT32_DATA = 5
+    INT64_DATA = 7
+    NAME = 8
+    RAW_DATA = 9
+    DOUBLE_DATA = 10
+    UINT64_DATA = 11
+    EXTERNAL_DATA = 13
+    DATA_LOCATION = 14
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A value of a type that armpy lacks. `widened` is a constant's data in a wider type, if one holds it."""
+
+    reason: str
+    widened: Tensor | None = None
+
+
+def foreign_type(code: int) -> str:
+    return f"the element type {_TYPE_NAMES.get(code, code)} is not supported"
+
+
+def require_size(shape: Shape, itemsize: int = 8) -> None:
+    """Call this before making an array whose size the model chooses."""
+    require(min(shape, default=0) >= 0, f"the shape {list(shape)} has a negative size")
+    # NumPy cannot make an empty array of huge sizes either.
+    if math.prod(size or 1 for size in shape) * itemsize > limits.tensor_bytes:
+        raise UnsupportedError(f"a tensor of shape {list(shape)} is larger than armpy.limits.tensor_bytes")
+
+
+def read_tensor(message: Message, storage: Storage) -> tuple[str, Tensor | Foreign]:
+    name, code = message.text(_Field.NAME), message.integer(_Field.DATA_TYPE)
+    try:
+        if code in DTYPES:
+            shape, dtype = _shape(message, _Field.DIMS), DTYPES[code]
+            load = _stored_bytes(message, storage, math.prod(shape) * dtype.itemsize, dtype.itemsize)
+            return name, _constant(shape, dtype, lambda: _from_bytes(load(), dtype))
+        if code in _NARROW:
+            shape, (bits, wide) = _shape(message, _Field.DIMS), _NARROW[code]
+            load = _stored_bytes(message, storage, -(-math.prod(shape) * bits // 8), -(-bits // 8))
+            widened = _constant(shape, np.dtype(wide), lambda: _widen(load(), bits, wide)[: math.prod(shape)])
+            return name, Foreign(foreign_type(code), widened)
+    except ModelError as error:
+        raise ModelError(f"tensor {name!r}: {error}") from None
+    return name, Foreign(foreign_type(code))
+
+
+def read_sparse_tensor(message: Message, storage: Storage) -> tuple[str, Tensor | Foreign]:
+    (name, values), (_, indices) = (read_tensor(message.message(field), storage) for field in (1, 2))
+    if isinstance(values, Foreign):
+        return name, Foreign(values.reason)
+    shape = _shape(message, 3)
+    if isinstance(indices, Foreign) or indices.dtype != np.int64 or values.ndim != 1:
+        raise ModelError(f"sparse tensor {name!r} needs a list of values, and int64 indices")
+    require(indices.shape in (values.shape, (values.size, len(shape))), f"{name!r}: the indices do not fit")
+    sizes = shape if indices.ndim == 2 else (math.prod(shape),)
+    require_size(sizes, values.dtype.itemsize)
+    coordinates = indices.value.reshape(values.size, len(sizes))
+    require(((coordinates >= 0) & (coordinates < sizes)).all(), f"{name!r}: an index is outside the tensor")
+
+    def load() -> Array:
+        dense = np.zeros(sizes, values.dtype)
+        dense[tuple(coordinates.T)] = values.value
+        return dense
+
+    require(sizes, f"sparse tensor {name!r} has no axis")
+    return name, _constant(shape, values.dtype, load)
+
+
+def string_pairs(messages: list[Message]) -> dict[str, str]:
+    return {entry.text(1): entry.text(2) for entry in messages}
+
+
+def _shape(message: Message, field: int) -> Shape:
+    shape = tuple(message.integers(field).tolist())
+    require(len(shape) <= _MOST_AXES and min(shape, default=0) >= 0, "its shape is impossible")
+    return shape
+
+
+def _constant(shape: Shape, dtype: np.dtype[Any], load: Callable[[], Array]) -> Tensor:
+    require_size(shape, dtype.itemsize)
+    return lazy_constant(TensorInfo(shape, dtype), lambda: load().reshape(shape))
+
+
+def _stored_bytes(message: Message, storage: Storage, size: int, itemsize: int) -> Callable[[], Array]:
+    """A function that gives the tensor's `size` bytes, from whichever field or file has them."""
+    if message.integer(_Field.DATA_LOCATION):
+        return _external_bytes(string_pairs(message.messages(_Field.EXTERNAL_DATA)), storage, size)
+    spans = message.spans(_Field.RAW_DATA) or message.spans(_Field.FLOAT_DATA)
+    spans = spans or message.spans(_Field.DOUBLE_DATA)
+    if len(spans) == 1 and spans[0].stop - spans[0].start == size:
+        return partial(storage.read, spans[0].start, size)
+    parts = [
+        message.floats(field, np.uint8) for field in (_Field.RAW_DATA, _Field.FLOAT_DATA, _Field.DOUBLE_DATA)
+    ]
+    for field in (_Field.INT32_DATA, _Field.INT64_DATA, _Field.UINT64_DATA):
+        parts.append(message.integers(field).astype(f"<u{itemsize}").view(np.uint8))
+    data = np.concatenate(parts)
+    require(data.size == size, f"its shape needs {size} bytes, but it has {data.size}")
+    return lambda: data
+
+
+def _external_bytes(entries: dict[str, str], storage: Storage, size: int) -> Callable[[], Array]:
+    location, offset = entries.get("location", ""), entries.get("offset", "0")
+    require(offset.isdecimal() and len(offset) < 20, f"its offset {offset!r} is not a position in a file")
+    length = entries.get("length", str(size))
+    require(length == str(size), f"its shape needs {size} bytes, but its length is {length!r}")
+    file = storage.beside(location)
+    require(int(offset) + size <= file.size, f"it lies past the end of {location!r}, which may be truncated")
+    return partial(file.read, int(offset), size)
+
+
+def _from_bytes(data: Array, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(data != 0 if dtype == np.bool_ else data.view(dtype))
+
+
+def _widen(data: Array, bits: int, dtype: str) -> Array:
+    if bits == 16:
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(dtype)
+    # Each element moves to the top of a byte and back, which extends the sign of a signed type.
+    topmost = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return np.ravel(topmost.view(dtype) >> (8 - bits))

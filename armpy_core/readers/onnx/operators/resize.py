@@ -1,0 +1,187 @@
+"""Resize and Upsample. Which positions each result reads, and with what weights, is worked out here once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armpy_core.errors import ModelError
+from armpy_core.graph import Array, Tensor
+from armpy_core.ops.registry import require
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.onnx.file.tensors import require_size
+from armpy_core.readers.onnx.operators.common import (
+    along,
+    as_float,
+    axes_of,
+    channels_first,
+    channels_last,
+    counting,
+    ints_of,
+    one_of,
+)
+from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.resampling import blend, pick
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda source: np.ceil(source - 0.5),
+    "round_prefer_ceil": lambda source: np.floor(source + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_TRANSFORMATIONS = (
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
+    *("align_corners", "asymmetric", "tf_crop_and_resize"),
+)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """`length` is `size` times the scale, before it is rounded to `results`. `crop` is in fractions."""
+
+    size: int
+    results: int
+    length: float
+    crop: tuple[float, float] = (0, 1)
+
+    def sources(self, transformation: str) -> Array:
+        """Each result's coordinate in the input. Multiplying before dividing keeps ties exact."""
+        i: NDArray[np.float64] = counting(self.results).astype(np.float64)
+        last = self.size - 1
+        if transformation == "asymmetric":
+            return i * self.size / self.length
+        if transformation == "align_corners":
+            return i * last / max(1, self.results - 1)
+        if transformation == "tf_crop_and_resize":
+            start, end = self.crop
+            if self.results == 1:
+                return np.array([(start + end) * last / 2])
+            return start * last + i * (end - start) * last / (self.results - 1)
+        if transformation == "pytorch_half_pixel" and self.results == 1:
+            return np.zeros(1)
+        centres = (i + 0.5) * self.size / self.length
+        if transformation == "half_pixel_symmetric":
+            centres += self.size / 2 * (1 - self.results / self.length)
+        return centres if transformation == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+@operator("Resize", since=11)
+def _resize(
+    b: Lowering,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    transformation = one_of(coordinate_transformation_mode, _TRANSFORMATIONS)
+    chosen = axes_of(b, axes, x.ndim)
+    plans = _plan(b, [x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
+    if transformation == "tf_crop_and_resize" and roi is not None and roi.size:
+        crops = b.value(roi).reshape(2, len(plans)).T.tolist()
+        plans = [replace(plan, crop=tuple(crop)) for plan, crop in zip(plans, crops, strict=True)]
+    changed = {
+        axis: plan
+        for axis, plan in zip(chosen, plans, strict=True)
+        if plan != _Axis(plan.size, plan.size, plan.size)
+    }
+    require(all(plan.size for plan in changed.values()), "an empty axis cannot be resized")
+    # In channels-last order, a resize between two convolutions needs no transposes.
+    is_image = x.ndim == 4 and changed.keys() <= {2, 3}
+    y = channels_last(b, x) if is_image else x
+    changed = {axis - is_image: plan for axis, plan in changed.items()}
+    sources = {axis: plan.sources(transformation) for axis, plan in changed.items()}
+
+    if one_of(mode, ("nearest", "linear", "cubic")) == "nearest":
+        rounded = _ROUNDINGS[one_of(nearest_mode, _ROUNDINGS)]
+        y = pick(b, y, {axis: rounded(at).clip(0, y.shape[axis] - 1) for axis, at in sources.items()})
+    else:
+        kernel, radius = (_triangle, 1) if mode == "linear" else (partial(_cubic, a=cubic_coeff_a), 2)
+        y = as_float(b, y)
+        for axis, plan in changed.items():
+            stretch = max(1, plan.size / plan.length) if antialias and plan.length else 1
+            y = blend(b, y, axis, *_taps(sources[axis], plan.size, kernel, radius, stretch, exclude_outside))
+        y = b.cast(y if x.dtype.kind == "f" else b.round(y), dtype=x.dtype)
+    if transformation == "tf_crop_and_resize":
+        for axis, at in sources.items():
+            outside = along(b, (at < 0) | (at > changed[axis].size - 1), axis, y.ndim)
+            y = b.where(outside, b.cast(np.float32(extrapolation_value), dtype=y.dtype), y)
+    return channels_first(b, y) if is_image else y
+
+
+@operator("Upsample", since=7)
+@operator("Resize", since=10)
+def _upsample(b: Lowering, x: Tensor, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Tensor:
+    scales = scales if isinstance(scales, Tensor) else b.constant(scales, np.float32)
+    mode = "linear" if mode == "bilinear" else mode
+    # The specification is silent. ONNX Runtime rounds up on an axis that shrinks, and down on one that grows.
+    factors = b.value(scales)
+    for part, rounding in ((np.minimum(factors, 1), "ceil"), (np.maximum(factors, 1), "floor")):
+        x = _resize(
+            b,
+            x,
+            scales=b.constant(part),
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode=rounding,
+        )
+    return x
+
+
+def _plan(
+    b: Lowering, before: list[int], scales: Tensor | None, sizes: Tensor | None, policy: str
+) -> list[_Axis]:
+    if sizes is not None and sizes.size:
+        after = ints_of(b, sizes)
+        require(len(after) == len(before), "each axis needs one size")
+        if one_of(policy, ("stretch", "not_larger", "not_smaller")) == "stretch":
+            return [_Axis(size, results, results) for size, results in zip(before, after, strict=True)]
+        scale = (min if policy == "not_larger" else max)(np.divide(after, before).tolist())
+        return [_Axis(size, int(size * scale + 0.5), size * scale) for size in before]
+    if scales is None or scales.shape != (len(before),):
+        raise ModelError("each axis needs one scale or one size")
+    require((b.value(scales) > 0).all(), "scales must be positive")
+    # In float32, as the scales are: 0.7 times 10 is then 7, and not just under it.
+    lengths = (b.value(scales).astype(np.float32) * np.array(before, np.float32)).tolist()
+    return [_Axis(size, int(length), length) for size, length in zip(before, lengths, strict=True)]
+
+
+def _triangle(distance: Array) -> Array:
+    return np.asarray(np.maximum(0, 1 - distance))
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    """Keys' cubic convolution kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _taps(
+    sources: Array,
+    size: int,
+    kernel: Callable[[Array], Array],
+    radius: int,
+    stretch: float,
+    exclude_outside: int,
+) -> tuple[Array, Array]:
+    """Positions and weights, each [results, taps]."""
+    reach = int(np.ceil(radius * stretch))
+    require_size((len(sources), 2 * reach))
+    positions = np.floor(sources)[:, None] + np.arange(1 - reach, reach + 1)
+    weights = kernel(np.abs(positions - sources[:, None]) / stretch)
+    if exclude_outside:
+        weights = weights * ((positions >= 0) & (positions < size))
+    totals = weights.sum(1, keepdims=True)
+    return positions.clip(0, size - 1), weights / np.where(totals == 0, 1, totals)

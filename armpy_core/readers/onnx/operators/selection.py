@@ -1,0 +1,52 @@
+"""Operators that sort or select by value. They run on the host."""
+
+import numpy as np
+
+from armpy_core.graph import Array, Tensor
+from armpy_core.ops.registry import axis_of, require
+from armpy_core.readers.model import Lowered, Lowering, OnHost, RunModel
+from armpy_core.readers.onnx.operators.registry import operator
+
+
+@operator("NonZero")
+def _non_zero(b: Lowering, x: Tensor) -> OnHost:
+    return OnHost(lambda run, data: [np.argwhere(data).T.astype(np.int64)])
+
+
+@operator("Compress")
+def _compress(b: Lowering, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Lowered:
+    require(condition.ndim == 1, "the condition needs one axis")
+    if not condition.is_constant:
+        return OnHost(lambda run, data, keep: [np.compress(keep, data, axis)])
+    x = b.reshape(x, shape=[x.size]) if axis is None else x
+    kept = b.constant(np.flatnonzero(condition.value), np.int64)
+    b.check_indices(kept, 0, x.shape[axis or 0])
+    return b.gather(x, kept, axis=axis or 0)
+
+
+@operator("TopK")
+def _top_k(
+    b: Lowering, x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> OnHost:
+    size = x.shape[axis_of(axis, x.ndim)]
+
+    def compute(run: RunModel, data: Array, given: Array | None = None) -> list[Array]:
+        count = k if isinstance(k, int) else int(np.asarray(given).item())
+        require(0 <= count <= size, f"cannot take {count} of {size} elements")
+        # Both reverse the order without overflow, and a stable sort then gives ties to the lower index.
+        keys = data if not largest else -data if data.dtype.kind == "f" else ~data
+        indices = np.argsort(keys, axis, kind="stable").take(np.arange(count), axis).astype(np.int64)
+        return [np.take_along_axis(data, indices, axis), indices]
+
+    return OnHost(compute)
+
+
+@operator("Unique")
+def _unique(b: Lowering, x: Tensor, *, axis: int | None = None, sorted: int = 1) -> OnHost:
+    def compute(run: RunModel, data: Array) -> list[Array]:
+        values, first, inverse, counts = np.unique(data, True, True, True, axis)
+        order = np.arange(len(first)) if sorted else np.argsort(first)
+        positions = (first[order], np.argsort(order)[inverse.ravel()], counts[order])
+        return [values.take(order, axis), *(array.astype(np.int64) for array in positions)]
+
+    return OnHost(compute)

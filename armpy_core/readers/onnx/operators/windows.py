@@ -1,0 +1,42 @@
+"""ONNX's attributes for sliding windows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from armpy_core.graph import Shape
+from armpy_core.ops.registry import require
+from armpy_core.readers.onnx.operators.common import one_of
+from armpy_core.readers.shared.window import Window
+
+AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def window_of(
+    sizes: Shape,
+    extents: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+) -> Window:
+    """The window over an image of the spatial `sizes`. `pads` has all the befores, then all the afters."""
+    require(len(sizes) == len(extents), "the window and the image differ in rank")
+    require(len(pads) in (0, 2 * len(sizes)), "each spatial axis needs two pads")
+    pairs = [] if auto_pad == "VALID" else list(zip(pads, pads[len(sizes) :], strict=False))
+    window = Window.of(extents, strides, dilations, pairs)
+    if one_of(auto_pad, AUTO_PADS).startswith("SAME"):
+        return window.same(sizes, extra_before=auto_pad == "SAME_LOWER")
+    return window
+
+
+def rounded_up(window: Window, sizes: Shape) -> Window:
+    """Padded for `ceil_mode`: a last, partial window counts, unless it would start in the padding."""
+    pads = []
+    for size, span, stride, (before, after) in zip(
+        sizes, window.spans, window.strides, window.pads, strict=True
+    ):
+        last_start = -((span - size - before - after) // stride) * stride
+        if last_start >= size + before:
+            last_start -= stride
+        pads.append((before, max(0, last_start + span - size - before)))
+    return replace(window, pads=tuple(pads))

@@ -1,0 +1,116 @@
+"""Sequences that begin and end inside a graph, as exporters write for `split`, `unbind` and lists.
+
+A sequence is never a value of the Model. It is a recipe, which each call that reads from it carries out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armpy_core.errors import UnsupportedError
+from armpy_core.graph import Tensor
+from armpy_core.ops.registry import axis_of, require
+from armpy_core.readers.model import Call, Lowering
+from armpy_core.readers.onnx.operators.common import DType, counting, ints_of, joined, scalar_of, stacked
+from armpy_core.readers.onnx.operators.registry import Operator
+from armpy_core.readers.onnx.scope import ScopedNode
+from armpy_core.readers.shared.arithmetic import drop_axes
+from armpy_core.readers.shared.indexing import split
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """`make(b, *tensors)` gives the elements, from the tensors named by `inputs`."""
+
+    inputs: tuple[str, ...]
+    make: Callable[..., list[Tensor]]
+
+
+class Sequences:
+    def __init__(self) -> None:
+        self._recipes: dict[str, _Recipe] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._recipes
+
+    def translate(self, node: ScopedNode) -> list[Call] | None:
+        """The calls for a node that makes or reads a sequence, and None for any other."""
+        if not (
+            lowering := _STARTS.get(node.op_type) or _CHANGES.get(node.op_type) or _READS.get(node.op_type)
+        ):
+            return None
+        lower = Operator(node.op_type, 1, lowering).bind(node.inputs, node.outputs, node.attributes)
+        if node.op_type in _STARTS:
+            self._recipes[node.outputs[0]] = _Recipe(node.inputs, lower)
+            return []
+        if node.inputs[0] not in self._recipes:
+            raise UnsupportedError(
+                "a sequence that an input, branch, loop or function gives is not supported"
+            )
+        source = self._recipes[node.inputs[0]]
+        inputs, count = source.inputs + node.inputs[1:], len(source.inputs)
+
+        def from_source(b: Lowering, *tensors: Tensor) -> Any:
+            return lower(b, source.make(b, *tensors[:count]), *tensors[count:])
+
+        if node.op_type in _READS:
+            return [Call(node.name, inputs, node.outputs, from_source)]
+        self._recipes[node.outputs[0]] = _Recipe(inputs, from_source)
+        return []
+
+
+def _empty(b: Lowering, *, dtype: DType | None = None) -> list[Tensor]:
+    return []
+
+
+def _split(
+    b: Lowering, x: Tensor, parts: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Tensor]:
+    if parts is not None and parts.ndim:
+        return split(b, x, ints_of(b, parts), axis)
+    total, each = x.shape[axis_of(axis, x.ndim)], 1 if parts is None else scalar_of(b, parts)
+    require(each > 0, "the parts' size must be positive")
+    pieces = split(b, x, np.minimum(each, total - counting(total)[::each]).tolist(), axis)
+    return pieces if keepdims or parts else [drop_axes(b, piece, [axis]) for piece in pieces]
+
+
+def _position(b: Lowering, position: Tensor, length: int, last: int) -> int:
+    index: int = scalar_of(b, position)
+    b.check_indices(b.constant(index), -length, last + 1)
+    return index + length if index < 0 else index
+
+
+def _insert(b: Lowering, elements: list[Tensor], x: Tensor, position: Tensor | None = None) -> list[Tensor]:
+    index = len(elements) if position is None else _position(b, position, len(elements), len(elements))
+    return [*elements[:index], x, *elements[index:]]
+
+
+def _erase(b: Lowering, elements: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
+    index = _position(b, position or b.constant(-1), len(elements), len(elements) - 1)
+    return elements[:index] + elements[index + 1 :]
+
+
+def _at(b: Lowering, elements: list[Tensor], position: Tensor) -> Tensor:
+    return elements[_position(b, position, len(elements), len(elements) - 1)]
+
+
+def _concat(b: Lowering, elements: Sequence[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+    require(elements, "the sequence is empty")
+    return stacked(b, elements, axis) if new_axis else joined(b, elements, axis)
+
+
+_STARTS: dict[str, Callable[..., Any]] = {
+    "SequenceEmpty": _empty,
+    "SequenceConstruct": lambda b, *elements: list(elements),
+    "SplitToSequence": _split,
+}
+_CHANGES: dict[str, Callable[..., Any]] = {"SequenceInsert": _insert, "SequenceErase": _erase}
+_READS: dict[str, Callable[..., Any]] = {
+    "SequenceAt": _at,
+    "SequenceLength": lambda b, elements: b.constant(len(elements), np.int64),
+    "ConcatFromSequence": _concat,
+}
