@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from armpy_core.errors import ModelError
+from armpy_core.errors import InputError, ModelError
 from armpy_core.graph import Graph
-from armpy_core.readers.model import Model, model_of_graph
+from armpy_core.readers.graphs import read_graph
+from armpy_core.readers.model import Files, Model
 
 _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself: run `git lfs pull`",
@@ -20,11 +22,19 @@ _NOT_MODELS = {
 
 def read(source: object, signature: str | None = None) -> Model:
     """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content."""
+    model = _read(source, signature)
+    if signature is not None and model.metadata.get("signature") != signature:
+        raise InputError(f"the model has no signature {signature!r}: only TFLite files have signatures")
+    return model
+
+
+def _read(source: object, signature: str | None) -> Model:
     if isinstance(source, Graph):
-        return model_of_graph(source)
+        return read_graph(source)
+    if isinstance(source, Files):
+        return _read_file(source, source.model[:256], "the data", signature)
     if isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-        return _read_file(data, data[:256], "the data")
+        return _read(Files(bytes(source), {}), signature)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         try:
@@ -32,21 +42,20 @@ def read(source: object, signature: str | None = None) -> Model:
                 head = file.read(256)
         except OSError as error:
             raise ModelError(f"cannot read {path}: {error.strerror}") from None
-        return _read_file(path, head, str(path))
+        return _read_file(path, head, str(path), signature)
     if type(source).__name__ == "ModelProto":
-        from armpy_core.readers.onnx import read_onnx
-
-        return read_onnx(source)
+        return _read(source.SerializeToString(), signature)  # type: ignore[attr-defined]
     raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(source).__name__}")
 
 
-def _read_file(source: Path | bytes, head: bytes, label: str) -> Model:
+def _read_file(source: Path | Files, head: bytes, label: str, signature: str | None) -> Model:
     if not head:
         raise ModelError(f"{label} is empty")
     if head[4:8] == b"TFL3":
         from armpy_core.readers.tflite import read_tflite
 
-        return read_tflite(source)
+        data = source.model if isinstance(source, Files) else source.read_bytes()
+        return replace(read_tflite(data, signature), content=lambda: Files(data, {}))
     for start, what in _NOT_MODELS.items():
         if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
             raise ModelError(f"{label} is {what}")

@@ -1,0 +1,60 @@
+"""Changes of type and of scale."""
+
+import numpy as np
+
+from armpy_core.errors import UnsupportedError
+from armpy_core.graph import Array, Tensor, is_float
+from armpy_core.ops.registry import require
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.shared.arithmetic import clamp
+from armpy_core.readers.tflite.operator import Operator, builtin
+from armpy_core.readers.tflite.quantized import centred, label, quantization_of, store, stored_range, to_scale
+
+
+@builtin("CAST")
+def _cast(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return label(b, x, op.output)
+
+
+@builtin("DEQUANTIZE")
+def _dequantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.cast(x, dtype=np.float32) if is_float(x.dtype) else b.dequantize(x)
+
+
+@builtin("QUANTIZE")
+def _quantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if is_float(x.dtype):
+        return _quantize_floats(b, op, b.cast(x, dtype=np.float32))
+    return store(b, to_scale(b, centred(b, x), x.info, op.output), op.output)
+
+
+def _quantize_floats(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    """`round(x / scale)` with ties away from zero, which the shared `quantize` rounds to even.
+
+    A device's division may be inexact enough to flip a tie. So a product finds the step below,
+    and a table says from which float on the step above is right.
+    """
+    quantization = quantization_of(op.output)
+    require(op.output.dtype.itemsize <= 2, f"floats cannot be quantized to {op.output.dtype}")
+    if quantization.axis is not None and op.output.dtype.itemsize > 1:
+        raise UnsupportedError("QUANTIZE to 16 bits with a scale for each channel")
+    scales, zeros = quantization.arrays(x.ndim)
+    count = 1 << 8 * op.output.dtype.itemsize
+    magnitude = b.abs(x)
+    below = b.cast(b.minimum(b.mul(magnitude, 1 / scales), count - 1), dtype=np.int32)
+    rows = count * np.arange(scales.size, dtype=np.int32).reshape(scales.shape)
+    ties = b.gather(op.table(lambda: _ties(scales, count)), b.add(below, rows) if rows.any() else below)
+    steps = b.add(below, b.cast(b.less_equal(ties, magnitude), dtype=np.int32))
+    steps = b.add(b.where(b.less(x, 0), b.neg(steps), steps), zeros)
+    return label(b, clamp(b, steps, *stored_range(op.output)), op.output)
+
+
+def _ties(scales: Array, count: int) -> Array:
+    """For each scale and each n below `count`, the least float32 whose quotient is n + 0.5 or more."""
+    scales, halves = scales.reshape(-1, 1), np.arange(count, dtype=np.float32) + 0.5
+    ties = halves * scales
+    for _ in range(2):
+        ties = np.where(ties / scales < halves, np.nextafter(ties, np.inf), ties)
+        lower = np.nextafter(ties, 0)
+        ties = np.where(lower / scales >= halves, lower, ties)
+    return np.asarray(ties.ravel())

@@ -1,0 +1,116 @@
+"""Operators that pick elements by position, by condition or by size."""
+
+import math
+
+import numpy as np
+
+from armpy_core.graph import Array, Tensor
+from armpy_core.ops.registry import axis_of, require
+from armpy_core.readers.model import Lowering, OnHost
+from armpy_core.readers.shared.indexing import gather_nd, slice_axes
+from armpy_core.readers.tflite.operator import Operator, builtin, integer, integers
+
+
+@builtin("SLICE")
+def _slice(b: Lowering, op: Operator, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    require(begin.size == size.size == x.ndim, "each axis needs one start and one size")
+    starts, counts = integers(b, begin), integers(b, size)
+    shape = [
+        n - start if count == -1 else count for n, start, count in zip(x.shape, starts, counts, strict=True)
+    ]
+    return b.slice(x, starts=starts, shape=shape)
+
+
+@builtin("STRIDED_SLICE")
+def _strided_slice(
+    b: Lowering, op: Operator, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor
+) -> Tensor:
+    require(begin.size == end.size == strides.size <= 32, "begin, end and strides differ in length")
+
+    def marked(mask: str, entry: int) -> bool:
+        return bool(op.options[f"{mask}Mask"] >> entry & 1)
+
+    named = sum(not (marked("Ellipsis", i) or marked("NewAxis", i)) for i in range(begin.size))
+    require(named <= x.ndim, f"{named} axes are sliced, but {x.info} has fewer")
+    slices: dict[int, slice] = {}
+    shape: list[int] = []
+    axis = 0
+    entries = zip(integers(b, begin), integers(b, end), integers(b, strides), strict=True)
+    for entry, (start, stop, step) in enumerate(entries):
+        if marked("Ellipsis", entry):
+            require(op.options["EllipsisMask"] == 1 << entry, "there is more than one ellipsis")
+            shape += x.shape[axis : axis + x.ndim - named]
+            axis += x.ndim - named
+        elif marked("NewAxis", entry):
+            shape.append(1)
+        else:
+            require(step, "a stride is 0")
+            size = x.shape[axis]
+            first = slice(None if marked("Begin", entry) else start, None, step).indices(size)[0]
+            if marked("ShrinkAxis", entry):
+                require(marked("Begin", entry) or -size <= start < size, f"index {start} is outside {x.info}")
+                slices[axis] = slice(first, first + 1)
+            else:
+                if op.options["Offset"]:
+                    stop += first
+                last = None if marked("End", entry) else stop
+                slices[axis] = slice(None if marked("Begin", entry) else start, last, step)
+                shape.append(len(range(size)[slices[axis]]))
+            axis += 1
+    return b.reshape(slice_axes(b, x, slices), shape=(*shape, *x.shape[axis:]))
+
+
+@builtin("REVERSE_V2")
+def _reverse(b: Lowering, op: Operator, x: Tensor, axes: Tensor) -> Tensor:
+    return slice_axes(b, x, dict.fromkeys(integers(b, axes), slice(None, None, -1)))
+
+
+@builtin("GATHER")
+def _gather(b: Lowering, op: Operator, x: Tensor, indices: Tensor) -> Tensor:
+    axis, batch_dims = axis_of(op.options["Axis"], x.ndim), op.options["BatchDims"]
+    batch_dims += indices.ndim if batch_dims < 0 else 0
+    batch = x.shape[:batch_dims]
+    require(0 <= batch_dims <= axis and indices.shape[:batch_dims] == batch, "the batch axes do not fit")
+    require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
+    b.check_indices(indices, 0, x.shape[axis])
+    indices = b.cast(indices, dtype=np.promote_types(indices.dtype, np.int32))
+    if not batch_dims:
+        return b.gather(x, indices, axis=axis)
+    # The axes before `axis` become rows, each with the indices of its batch.
+    outer, picked, inner = x.shape[:axis], indices.shape[batch_dims:], x.shape[axis + 1 :]
+    starts = np.arange(math.prod(outer), dtype=indices.dtype) * x.shape[axis]
+    indices = b.reshape(indices, shape=batch + (1,) * (axis - batch_dims) + picked)
+    rows = b.add(indices, starts.reshape(outer + (1,) * len(picked)))
+    return b.gather(b.reshape(x, shape=(starts.size * x.shape[axis], *inner)), rows)
+
+
+@builtin("GATHER_ND")
+def _gather_nd(b: Lowering, op: Operator, x: Tensor, indices: Tensor) -> Tensor:
+    return gather_nd(b, x, indices, from_end=False)
+
+
+@builtin("SELECT")
+def _select(b: Lowering, op: Operator, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    if condition.ndim == 1:
+        condition = b.reshape(condition, shape=condition.shape + (1,) * (x.ndim - 1))
+    return b.where(condition, x, y)
+
+
+@builtin("SELECT_V2")
+def _select_v2(b: Lowering, op: Operator, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return b.where(condition, x, y)
+
+
+@builtin("TOPK_V2")
+def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> OnHost:
+    count = integer(b, k)
+    require(x.ndim and 0 <= count <= x.shape[-1], f"{x.info} has no {count} largest elements")
+    require(len(op.outputs) == 2, "needs two outputs")
+
+    def compute(run: object, values: Array, _: Array) -> tuple[Array, Array]:
+        # Of equal values the first comes first. Inverting integers cannot overflow, as negating can.
+        keys = -values if values.dtype.kind == "f" else ~values
+        order = np.argsort(keys, axis=-1, kind="stable")[..., :count]
+        return np.take_along_axis(values, order, -1), order.astype(op.outputs[1].dtype)
+
+    return OnHost(compute)

@@ -1,0 +1,87 @@
+"""The table of TFLite operators, and what a lowering is told about the one it lowers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from armpy_core._limits import limits
+from armpy_core.errors import UnsupportedError
+from armpy_core.graph import Array, Shape, Tensor, TensorInfo
+from armpy_core.graph.tensor import constant
+from armpy_core.ops.registry import require
+from armpy_core.readers.model import Lowered, Lowering
+from armpy_core.readers.tflite.file import Options
+
+Lower: TypeAlias = Callable[..., Lowered]
+LowerT = TypeVar("LowerT", bound=Lower)
+
+
+@dataclass(eq=False)
+class Operator:
+    """One operator of a file. Of `outputs`, trust the types and quantizations, but not the shapes."""
+
+    options: Options
+    outputs: list[TensorInfo]
+    intermediates: list[TensorInfo]
+    _table: Tensor | None = None
+
+    @property
+    def output(self) -> TensorInfo:
+        return self.outputs[0]
+
+    def table(self, make: Callable[[], Array]) -> Tensor:
+        """The operator's one lookup table, which is made once and shared by all plans."""
+        if self._table is None:
+            self._table = constant(make())
+        return self._table
+
+
+# Each is called as `lower(builder, operator, *inputs)`. An input that may be omitted has a default.
+BUILTIN: dict[str, Lower] = {}
+CUSTOM: dict[str, tuple[Lower, Callable[[bytes], Options]]] = {}
+
+# The positions of the inputs that an operator overwrites. Its lowering gives them after its outputs.
+UPDATED_INPUTS: dict[str, Shape] = {}
+
+
+def builtin(*kinds: str, updates: Shape = ()) -> Callable[[LowerT], LowerT]:
+    def register(lower: LowerT) -> LowerT:
+        BUILTIN.update(dict.fromkeys(kinds, lower))
+        UPDATED_INPUTS.update(dict.fromkeys(kinds, updates))
+        return lower
+
+    return register
+
+
+def custom(kind: str, parse_options: Callable[[bytes], Options]) -> Callable[[LowerT], LowerT]:
+    def register(lower: LowerT) -> LowerT:
+        CUSTOM[kind] = lower, parse_options
+        return lower
+
+    return register
+
+
+def integers(b: Lowering, tensor: Tensor) -> Shape:
+    """The values of a tensor that holds sizes or axes."""
+    require(tensor.dtype.kind in "iu", f"sizes and axes must be integers, not {tensor.dtype}")
+    return tuple(b.value(tensor).ravel().tolist())
+
+
+def integer(b: Lowering, tensor: Tensor) -> int:
+    require(tensor.size == 1, f"expected one number, not {tensor.info}")
+    return integers(b, tensor)[0]
+
+
+def require_room(info: TensorInfo) -> None:
+    """Call this before making an array whose size the file chose."""
+    require(min(info.shape, default=0) >= 0, f"a size is negative in {info}")
+    if max([info.nbytes, *info.shape]) > limits.tensor_bytes:
+        raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
+
+
+def require_steps(count: int, nodes_each: int) -> None:
+    """Call this before unrolling a loop whose length the file chose."""
+    if count * nodes_each > limits.nodes:
+        raise UnsupportedError(f"{count} steps need more nodes than armpy.limits.nodes")

@@ -1,0 +1,176 @@
+"""Activations and other functions of one element. Most quantized ones are a lookup in a table."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from armpy_core.graph import Array, Tensor
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.shared.arithmetic import clamp, leaky_relu
+from armpy_core.readers.tflite import tables
+from armpy_core.readers.tflite.fixed_point import Multiplier, inverse_sqrt, multiplier, rescale, rescale_by
+from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
+from armpy_core.readers.tflite.quantized import (
+    Bounds,
+    centred,
+    is_quantized,
+    look_up,
+    scale_of,
+    store,
+    stored_range,
+    to_scale,
+    zero_of,
+)
+
+
+def _rounded_once(function: tables.Curve) -> tables.Curve:
+    """NumPy's float32 functions are less exact than C's, and differ between processors."""
+    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+
+
+_exp, _expm1, _log, _tanh = map(_rounded_once, (np.exp, np.expm1, np.log, np.tanh))
+_erfc = _rounded_once(np.vectorize(math.erfc))
+
+
+def _sample(b: Lowering, op: Operator, x: Tensor, curve: tables.Curve) -> Tensor:
+    return look_up(b, op, x, lambda values: tables.sampled(curve, values, x.info, op.output))
+
+
+def _function(
+    steps: Callable[[Lowering, Tensor], Tensor], curve: tables.Curve, b: Lowering, op: Operator, x: Tensor
+) -> Tensor:
+    return _sample(b, op, x, curve) if is_quantized(x) else steps(b, x)
+
+
+for _kind, _steps, _curve in (
+    ("CEIL", lambda b, x: b.ceil(x), np.ceil),
+    ("COS", lambda b, x: b.cos(x), _rounded_once(np.cos)),
+    ("EXP", lambda b, x: b.exp(x), _exp),
+    ("FLOOR", lambda b, x: b.floor(x), np.floor),
+    ("ROUND", lambda b, x: b.round(x), np.rint),
+    ("SIN", lambda b, x: b.sin(x), _rounded_once(np.sin)),
+    ("SQUARE", lambda b, x: b.mul(x, x), np.square),
+    ("ELU", lambda b, x: b.where(b.less(x, 0), b.expm1(x), x), lambda x: np.where(x < 0, _expm1(x), x)),
+):
+    BUILTIN[_kind] = partial(_function, _steps, _curve)
+
+
+def _relu(bounds: Bounds, b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return clamp(b, x, *bounds)
+    return store(b, to_scale(b, centred(b, x), x.info, op.output), op.output, bounds)
+
+
+BUILTIN["RELU"] = partial(_relu, (0, None))
+BUILTIN["RELU6"] = partial(_relu, (0, 6))
+BUILTIN["RELU_0_TO_1"] = partial(_relu, (0, 1))
+BUILTIN["RELU_N1_TO_1"] = partial(_relu, (-1, 1))
+
+
+@builtin("LEAKY_RELU")
+def _leaky_relu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    slope = op.options["Alpha"]
+    if not is_quantized(x):
+        return leaky_relu(b, x, slope)
+    steps = centred(b, x)
+    leaked = rescale(b, steps, multiplier(scale_of(x.info) * slope / scale_of(op.output)))
+    return store(b, b.where(b.less(steps, 0), leaked, to_scale(b, steps, x.info, op.output)), op.output)
+
+
+@builtin("ABS")
+def _abs(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.abs(x)
+    return store(b, to_scale(b, b.abs(centred(b, x)), x.info, op.output), op.output)
+
+
+@builtin("NEG")
+def _neg(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.neg(x)
+
+
+@builtin("LOGICAL_NOT")
+def _logical_not(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.logical_not(x)
+
+
+@builtin("LOGISTIC")
+def _logistic(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.sigmoid(x)
+    if x.dtype == np.int16 and _has_15_fraction_bits(op):
+        return look_up(b, op, x, lambda values: tables.logistic_int16(values, scale_of(x.info)))
+    return _sample(b, op, x, lambda real: 1 / (1 + _exp(-real)))
+
+
+@builtin("TANH")
+def _hyperbolic_tangent(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.tanh(x)
+    if x.dtype == np.int16 and _has_15_fraction_bits(op):
+        return look_up(b, op, x, lambda values: tables.tanh_int16(values, scale_of(x.info)))
+    return _sample(b, op, x, _tanh)
+
+
+def _has_15_fraction_bits(op: Operator) -> bool:
+    return tables.power_of_two(scale_of(op.output)) == -15
+
+
+@builtin("HARD_SWISH")
+def _hard_swish(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.mul(b.mul(x, clamp(b, b.add(x, 3), 0, 6)), 1 / 6)
+    if x.dtype.itemsize == 1:
+        return look_up(b, op, x, lambda values: tables.hard_swish_int8(values, x.info, op.output))
+    return _sample(b, op, x, lambda real: real * np.clip(real + 3, 0, 6) / 6)
+
+
+@builtin("GELU")
+def _gelu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.gelu(x, approximate=op.options["Approximate"])
+    if op.options["Approximate"]:
+        gain = math.sqrt(2 / math.pi)
+        return _sample(b, op, x, lambda v: 0.5 * v * (1 + _tanh(gain * (v + 0.044715 * v * v * v))))
+    return _sample(b, op, x, lambda v: 0.5 * v * _erfc(v * -math.sqrt(0.5)))
+
+
+@builtin("LOG")
+def _logarithm(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.log(x)
+    lowest = np.float32((stored_range(op.output)[0] - zero_of(op.output)) * scale_of(op.output))
+    return _sample(b, op, x, lambda real: np.where(real > 0, _log(real), lowest))
+
+
+@builtin("SQRT")
+def _sqrt(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.sqrt(x)
+
+    def truncated(values: Array) -> Array:
+        roots = np.sqrt((values - zero_of(x.info)).astype(np.float32) * scale_of(x.info))
+        return np.asarray(np.trunc(roots / scale_of(op.output)) + zero_of(op.output))
+
+    return look_up(b, op, x, truncated)
+
+
+@builtin("RSQRT")
+def _rsqrt(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.rsqrt(x)
+    highest = stored_range(op.output)[1]
+    if x.dtype.itemsize > 1:
+        return _sample(b, op, x, lambda v: np.where(v > 0, 1 / np.sqrt(v), highest * scale_of(op.output)))
+
+    def in_fixed_point(values: Array) -> Array:
+        steps = values - zero_of(x.info)
+        mantissa, exponent = inverse_sqrt(b, b.constant(steps))
+        factor = multiplier(1 / (math.sqrt(scale_of(x.info)) * scale_of(op.output)))
+        roots = rescale_by(b, b.constant(1, np.int32), mantissa, b.add(exponent, 20))
+        roots = rescale(b, roots, Multiplier(factor.mantissa, np.maximum(factor.exponent - 20, -31)))
+        return np.where(steps > 0, roots.value + zero_of(op.output), highest)
+
+    return look_up(b, op, x, in_fixed_point)
