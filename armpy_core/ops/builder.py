@@ -47,7 +47,9 @@ class GraphBuilder:
         require(name not in self._inputs, f"there is already an input named {name!r}")
         concrete = all(isinstance(size, int | np.integer) and size >= 0 for size in shape)
         require(concrete, f"input {name!r}: a builder needs concrete sizes, not {shape}")
-        self._inputs[name] = Tensor(TensorInfo(map(int, shape), dtype, quantization))
+        info = TensorInfo(map(int, shape), dtype, quantization)
+        _require_within_limit(info)
+        self._inputs[name] = Tensor(info)
         return self._inputs[name]
 
     def constant(
@@ -138,8 +140,7 @@ class GraphBuilder:
     def _add(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any], info: TensorInfo) -> Tensor:
         if op.name in _CHANGE_NOTHING_AT_THE_SAME_TYPE and info == inputs[0].info:
             return inputs[0]
-        if info.nbytes > limits.tensor_bytes:
-            raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
+        _require_within_limit(info)
         if not info.size:
             return _filled(info, 0)
         if not all(x.size for x in inputs):
@@ -172,6 +173,11 @@ class GraphBuilder:
         self._nodes.append(node)
         for tensor in node.outputs:
             self._producers[tensor] = node
+
+
+def _require_within_limit(info: TensorInfo) -> None:
+    if info.nbytes > limits.tensor_bytes:
+        raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
 
 
 def _filled(info: TensorInfo, value: float) -> Tensor:
