@@ -51,7 +51,8 @@ def max_pool2d(x: Array, window: Pair, strides: Pair, dilations: Pair, pads: tup
 
 
 def sum_pool2d(x: Array, window: Pair, strides: Pair, dilations: Pair, pads: tuple[Pair, Pair]) -> Array:
-    work = np.float32 if x.dtype == np.float16 else x.dtype
+    # NumPy adds these one by one, which over a whole image would lose digits in float32.
+    work = np.float64 if x.dtype.kind == "f" else x.dtype
     return np.asarray(_windows(x, window, strides, dilations, pads, 0).sum((3, 4), work), x.dtype)
 
 
