@@ -28,6 +28,7 @@ class Change:
     """What a replacement has made so far, and what it will leave unused."""
 
     def __init__(self) -> None:
+        # Both are in the order of making, and are released in reverse: a workload before its memory.
         self.made: list[Release] = []
         self.superseded: list[Release] = []
 
@@ -58,7 +59,7 @@ class Replaceable(Generic[_State]):
             self.state = prepare(before, change)
         finally:
             # An interrupt can land after the assignment, so the state says what happened, not an exception.
-            release_all(reversed(change.made) if self.state is before else change.superseded)
+            release_all(reversed(change.made if self.state is before else change.superseded))
 
 
 def release_all(releases: Iterable[Release]) -> None:
@@ -109,8 +110,10 @@ class BoundWorkload:
         """Run and wait."""
         self._require_open()
         try:
-            self._current.state.workload.run()
-            self._allocator.finish()
+            try:
+                self._current.state.workload.run()
+            finally:
+                self._allocator.finish()
         except Exception as error:
             raise self._backend.failure(error, "to run", self._node) from error
 

@@ -47,7 +47,7 @@ class Signature:
     def output_names(self, given: object) -> Collection[str]:
         return _known(given, "output", self.outputs, self.outputs)
 
-    def bindable(self, name: str, value: object, is_output: bool, known: TensorInfo | None) -> Any:
+    def bindable(self, name: str, value: Any, is_output: bool, known: TensorInfo | None) -> Any:
         """An array over the memory of `value`; or `value` itself if it is another library's device array.
 
         `known` is the exact type, once a binding has fixed the symbolic sizes.
@@ -55,9 +55,9 @@ class Signature:
         info = (self.outputs if is_output else self._accepted)[name]
         label = f"{'output' if is_output else 'input'} {name!r}"
         array = _host_array(label, value, known or info)
+        if _gives_only_copies(value) or (array is None and not hasattr(value, "shape")):
+            raise BindError(f"{label}: a {type(value).__name__} has no memory to bind; use net.empty()")
         if array is None:
-            if not hasattr(value, "shape"):
-                raise BindError(f"{label}: a {type(value).__name__} has no memory to bind; use net.empty()")
             shape, dtype = tuple(value.shape), info.dtype
         else:
             shape, dtype = array.shape, array.dtype.newbyteorder("=")
@@ -120,6 +120,8 @@ def _host_array(label: str, value: Any, info: TensorInfo) -> Array | None:
         memory = memoryview(value)
     except TypeError:
         return np.asarray(value) if hasattr(value, "__array_interface__") else None
+    except ValueError as error:
+        raise InputError(f"{label} cannot be read: {error}") from None
     if memory.format != "B" or memory.ndim != 1 or not memory.c_contiguous:
         return np.asarray(memory)
     # Plain bytes, as from mmap or shared memory, take the tensor's type.
@@ -129,6 +131,14 @@ def _host_array(label: str, value: Any, info: TensorInfo) -> Array | None:
         f"{label} must be {info}, which {memory.nbytes} plain bytes are not known to be: "
         "wrap them with np.frombuffer(...).reshape(...)"
     )
+
+
+def _gives_only_copies(value: Any) -> bool:
+    """True of NumPy's scalars and Pillow's images, where a binding would not see a later change."""
+    if isinstance(value, np.ndarray):
+        return False
+    interface = getattr(value, "__array_interface__", {})
+    return isinstance(value, np.generic) or isinstance(interface.get("data"), bytes)
 
 
 def _from_python(label: str, value: object, dtype: np.dtype[Any]) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,9 @@ from armpy_core.backend.replacement import Change
 from armpy_core.errors import BindError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.execution import Socket, Wiring
 from armpy_core.runtime.links import Link, copying_link, import_obstacle, imported_link, read_only
 from armpy_core.runtime.stages import Stage
-
-# A name, and whether it is an output's: an input and an output may have the same.
-Key: TypeAlias = tuple[str, bool]
-
-_MODES_WORST_FIRST = ("copied", "pinned", "shared")
+from armpy_core.runtime.wiring import Key, Socket, Wiring
 
 
 class Direct:
@@ -41,13 +36,10 @@ class Direct:
             links = {}
             for key, array in arrays.items():
                 overlapped = _require_own_memory(key, bound)
-                for socket in self._execution.sockets.get(key, ()):
+                for socket in self._execution.memory.sockets.get(key, ()):
                     links[socket] = self._link(socket, array, overlapped, change)
-                    if (old := before.links.get(socket)) and old.imported and old.imported.release:
-                        change.superseded.append(old.imported.release)
-            all_links = {**before.links, **links}
-            _require_own_regions(links, all_links)
-            return Wiring(all_links, self._execution.rewire(before, links, change), bound)
+            _require_own_regions(links, {**before.links, **links})
+            return before.rewired(self._stage.plan, arrays, links, change)
 
         self._execution.wiring.replace(prepare)
 
@@ -55,43 +47,40 @@ class Direct:
         indices = {name: self._on_host(name) for name, _, _ in self._stage.input_checks}
         return self._stage.run(self._execution, indices)
 
-    def explain(self, key: Key) -> tuple[str, str]:
-        links = [
-            self._execution.wiring.state.links[socket] for socket in self._execution.sockets.get(key, ())
-        ]
+    def explain(self, name: str) -> tuple[str, str]:
+        """The mode, which is the worst of all links under that name, and the reason."""
+        links = [link for socket, link in self._execution.wiring.state.links.items() if socket.name == name]
         if not links:
             return "shared", "no workload reads or writes it"
-        mode = min((link.mode for link in links), key=_MODES_WORST_FIRST.index)
-        return mode, "; ".join(link.reason for link in links)
+        mode = min((link.mode for link in links), key=("copied", "pinned", "shared").index)
+        return mode, "; ".join(dict.fromkeys(link.reason for link in links))
 
     def close(self) -> None:
         self._execution.close()
 
     def _link(self, socket: Socket, array: Any, overlapped: str | None, change: Change) -> Link:
-        backend, on_host = socket.backend, isinstance(array, np.ndarray)
+        backend, allocator, on_host = socket.backend, socket.allocator, isinstance(array, np.ndarray)
         answer: Import | str
         if not backend.can_reconfigure:
             answer = "it cannot reconfigure its workloads"
         elif not on_host:
-            answer = backend.import_foreign(socket.allocator, array, socket.info, socket.is_output)
+            answer = backend.import_foreign(allocator, array, socket.info, socket.is_output)
         elif overlapped and not backend.on_host:
             answer = f"the array overlaps input {overlapped!r}"
         else:
             # A device's plugin gets the caller's own object, by which it may remember the import.
             offered = read_only(array) if backend.on_host and not socket.is_output else array
-            answer = import_obstacle(array) or backend.import_memory(
-                socket.allocator, offered, socket.is_output
-            )
+            answer = import_obstacle(array) or backend.import_memory(allocator, offered, socket.is_output)
         if isinstance(answer, Import):
-            if answer.release:
-                change.made.append(answer.release)
-            return imported_link(answer, backend.name, socket.is_output)
+            link = imported_link(answer, backend.name, array, socket.is_output)
+            change.made.append(link.release)
+            return link
         reason = f"{backend.name}: {answer}"
         if not on_host:
             raise BindError(f"{socket.name!r} is not in host memory, and cannot be imported ({reason})")
         if not self._may_copy:
             raise BindError(f"{socket.name!r} would have to be copied ({reason})")
-        return copying_link(socket.allocator, socket.own, array, socket.is_output, reason)
+        return copying_link(allocator, socket.own, array, socket.is_output, reason)
 
     def _on_host(self, name: str) -> Array:
         array = self.arrays[name, False]
@@ -99,7 +88,7 @@ class Direct:
             return array
         info = self.infos[name, False]
         copy = np.zeros(info.shape, info.dtype)
-        for socket in self._execution.sockets.get((name, False), ())[:1]:
+        for socket in self._execution.memory.sockets.get((name, False), ())[:1]:
             link = self._execution.wiring.state.links[socket]
             with socket.backend.blame(f"to read {name!r}"):
                 if link.transfer:
@@ -137,7 +126,7 @@ class Staged:
             y[...] = results[name]
         return results
 
-    def explain(self, key: Key) -> tuple[str, str]:
+    def explain(self, name: str) -> tuple[str, str]:
         return "copied", self._reason
 
     def close(self) -> None:
@@ -152,14 +141,13 @@ def _require_own_memory(key: Key, bound: Mapping[Key, Any]) -> str | None:
             continue
         if np.may_share_memory(array, other) and np.shares_memory(array, other):
             if key[1] or other_key[1]:
-                raise BindError(
-                    f"{key[0]!r} and {other_key[0]!r} overlap, and an output needs its own memory"
-                )
+                raise _overlap(key[0], other_key[0])
             overlapped = other_key[0]
     return overlapped
 
 
 def _require_own_regions(new: Mapping[Socket, Link], links: Mapping[Socket, Link]) -> None:
+    """The same for arrays in device memory, whose place only their backend knows."""
     for socket, link in new.items():
         if not (region := link.imported and link.imported.region):
             continue
@@ -168,6 +156,8 @@ def _require_own_regions(new: Mapping[Socket, Link], links: Mapping[Socket, Link
             if other is socket or not theirs or not (socket.is_output or other.is_output):
                 continue
             if theirs[0] == region[0] and max(theirs[1], region[1]) < min(theirs[2], region[2]):
-                raise BindError(
-                    f"{socket.name!r} and {other.name!r} overlap, and an output needs its own memory"
-                )
+                raise _overlap(socket.name, other.name)
+
+
+def _overlap(name: str, other: str) -> BindError:
+    return BindError(f"{name!r} and {other!r} overlap, and an output needs its own memory")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from armpy_core.errors import BindError, InputError
+from armpy_core.errors import ArmpyError, BindError, InputError
 from armpy_core.graph import TensorInfo
-from armpy_core.runtime.attachments import Direct, Key, Staged
+from armpy_core.runtime.attachments import Direct, Staged
 from armpy_core.runtime.engine import Engine
+from armpy_core.runtime.submissions import Submissions
+from armpy_core.runtime.wiring import Key
 
 if TYPE_CHECKING:
     from armpy_core.runtime.network import Network
@@ -30,15 +31,14 @@ class Binding:
     ) -> None:
         if copy not in ("auto", "never"):
             raise InputError(f"copy must be 'auto' or 'never', not {copy!r}")
-        self._network = network
+        self._network = network  # Dropping a network closes it.
         self._engine = engine = network._engine
-        self._lock = threading.RLock()
-        self._submitted: deque[Future[dict[str, Any]]] = deque()
-        self._worker = ThreadPoolExecutor(1, "armpy")
+        self._lock = threading.Lock()
+        self._submissions = Submissions(self._lock)
         self._attachment = _attach(engine, inputs, may_copy=copy == "auto")
         self._release = weakref.finalize(self, _release, engine, self._attachment)
         self._release.atexit = False
-        engine.open_bindings[self._attachment.close] = None
+        engine.open_bindings[self._attachment.close] = self._submissions
         try:
             self.replace(inputs, outputs)
         except BaseException:
@@ -47,25 +47,21 @@ class Binding:
 
     def run(self) -> dict[str, Any]:
         """Read the inputs as they are now and fill the outputs. Outputs that are not bound are new arrays."""
-        with self._engine.gate, self._lock:
-            self._catch_up()
+        self._catch_up()
+        with self._lock:
             return self._run()
 
     def submit(self) -> Future[dict[str, Any]]:
         """Start a run in the background. Leave the bound arrays alone until its future is done."""
-        with self._engine.gate:
-            self._require_open()
-            future: Future[dict[str, Any]] = Future()
-            self._submitted.append(future)
-            self._worker.submit(self._work)
-            return future
+        self._require_open()
+        return self._submissions.submit(self._run)
 
     def replace(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> None:
         """Bind other arrays of the same shapes under any names. If this raises, nothing has changed."""
-        with self._engine.gate, self._lock:
-            self._catch_up()
+        self._catch_up()
+        with self._lock, self._engine.gate:
             self._require_open()
             signature, infos = self._engine.signature, self._attachment.infos
             arrays: dict[Key, Any] = {}
@@ -76,9 +72,8 @@ class Binding:
                     arrays[name, False] = signature.bindable(name, inputs[name], False, infos[name, False])
             if outputs is not None:
                 for name in signature.output_names(outputs):
-                    arrays[name, True] = signature.bindable(
-                        name, outputs[name], True, infos.get((name, True))
-                    )
+                    known = infos.get((name, True))
+                    arrays[name, True] = signature.bindable(name, outputs[name], True, known)
             self._attachment.replace(arrays)
 
     @property
@@ -93,11 +88,10 @@ class Binding:
 
     def close(self) -> None:
         """Wait for submitted runs, and let go of the arrays and the scratch memory."""
-        if self._engine.gate.closed:
-            return
-        with self._engine.gate, self._lock:
-            self._catch_up()
-            self._release()
+        if not self._engine.gate.forked:
+            self._submissions.catch_up()
+            with self._lock:
+                self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -106,41 +100,31 @@ class Binding:
         self.close()
 
     def _explained(self, part: int) -> dict[str, str]:
-        with self._engine.gate, self._lock:
+        self._require_open()
+        with self._lock, self._engine.gate:
             self._require_open()
-            return {key[0]: self._attachment.explain(key)[part] for key in self._attachment.arrays}
+            return {name: self._attachment.explain(name)[part] for name, _ in self._attachment.arrays}
 
     def _require_open(self) -> None:
+        if self._engine.gate.closed:
+            raise self._engine.gate.refusal()
         if not self._release.alive:
             raise BindError("the binding is closed")
 
-    def _run(self) -> dict[str, Any]:
+    def _catch_up(self) -> None:
+        # Before any lock is taken: after a fork, a thread that stayed in the parent may hold it.
         self._require_open()
-        results, bound = self._attachment.run(), self._attachment.arrays
+        self._submissions.catch_up()
+
+    def _run(self) -> dict[str, Any]:
+        """The caller holds the lock."""
+        with self._engine.gate:
+            self._require_open()
+            results, bound = self._attachment.run(), self._attachment.arrays
         return {
             name: bound[name, True] if (name, True) in bound else results[name]
             for name in self._engine.model.outputs
         }
-
-    def _work(self) -> None:
-        with self._lock:
-            self._catch_up()
-
-    def _catch_up(self) -> None:
-        """Whoever holds the lock does the submitted runs first, so a future's callback can never deadlock."""
-        while self._submitted:
-            future = self._submitted.popleft()
-            if not future.set_running_or_notify_cancel():
-                continue
-            try:
-                with self._engine.gate:
-                    finish = partial(future.set_result, self._run())
-            except Exception as error:
-                finish = partial(future.set_exception, error)
-            except BaseException as error:
-                future.set_exception(error)
-                raise
-            finish()
 
 
 def _attach(engine: Engine, inputs: Mapping[str, Any], may_copy: bool) -> Direct | Staged:
@@ -157,5 +141,7 @@ def _attach(engine: Engine, inputs: Mapping[str, Any], may_copy: bool) -> Direct
 
 
 def _release(engine: Engine, attachment: Direct | Staged) -> None:
-    if not engine.gate.forked and engine.open_bindings.pop(attachment.close, False) is None:
+    # If the gate refuses, closing the network has done all this, or is about to.
+    with suppress(ArmpyError), engine.gate:
+        engine.open_bindings.pop(attachment.close).close()
         attachment.close()

@@ -11,7 +11,7 @@ import numpy as np
 
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.replacement import release_all
-from armpy_core.errors import InputError, ModelError
+from armpy_core.errors import InputError, ModelError, cannot_run
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.graph.tensor import constant
 from armpy_core.readers.model import Model
@@ -19,6 +19,7 @@ from armpy_core.runtime.arrays import Signature
 from armpy_core.runtime.execution import Progress
 from armpy_core.runtime.gate import Gate
 from armpy_core.runtime.stages import Stage, Stages
+from armpy_core.runtime.submissions import Submissions
 
 
 class Engine:
@@ -38,11 +39,27 @@ class Engine:
         self.is_static = not model.unranked.intersection(model.inputs) and all(
             isinstance(size, int) for info in model.inputs.values() for size in info.shape
         )
-        self.open_bindings: dict[Callable[[], None], None] = {}  # How to close each.
+        # For each binding, how to close it, and the runs that it has yet to do.
+        self.open_bindings: dict[Callable[[], None], Submissions] = {}
         self._state: dict[str, Array] = {}
         self._stateful_run = threading.Lock()
         self._closing = threading.Lock()
         self.reset_state()
+
+    def prepare(self) -> None:
+        """With fixed shapes all can be planned and compiled now, and the outputs' types become certain."""
+        if self.is_static and (stage := self.first_stage(self.model.inputs)):
+            stage.give_back(stage.take())
+            if not stage.trace.next:
+                results = stage.plan.graph.outputs
+                outputs = {
+                    name: TensorInfo(y.shape, y.dtype, info.quantization or y.info.quantization)
+                    for name, info in self.model.outputs.items()
+                    for y in [results[name]]
+                }
+                self.model = replace(self.model, outputs=outputs, unranked=frozenset())
+        if self.model.unsupported:
+            raise cannot_run(self.model.unsupported)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The caller is inside the gate."""
@@ -73,10 +90,14 @@ class Engine:
     def close(self) -> None:
         if self.gate.forked:
             return
+        for submissions in self.open_bindings.copy().values():
+            submissions.catch_up()
         self.gate.close()
         with self._closing:
+            bindings, self.open_bindings = self.open_bindings, {}
             backends, self.backends = self.backends, ()
-            release_all([*self.open_bindings, self.stages.close, *(backend.close for backend in backends)])
+            workers = [submissions.close for submissions in bindings.values()]
+            release_all([*workers, *bindings, self.stages.close, *(backend.close for backend in backends)])
 
     def _blame_inputs(
         self, error: ModelError, given: Mapping[str, Array] | Mapping[str, TensorInfo]

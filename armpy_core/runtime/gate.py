@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from weakref import WeakSet
+import weakref
 
 from armpy_core.errors import ArmpyError, BackendError
 
-_open_gates: WeakSet[Gate] = WeakSet()
+_open_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
 
 
 class Gate:
@@ -18,7 +18,7 @@ class Gate:
     def __init__(self, guarded: object) -> None:
         self.closed = False
         self.forked = False
-        self._guarded = guarded
+        self._guarded = weakref.ref(guarded)
         self._inside: list[int] = []
         self._left = threading.Event()
         _open_gates.add(self)
@@ -55,7 +55,7 @@ def _after_fork() -> None:
     for gate in _open_gates:
         gate.closed = gate.forked = True
         # Freeing a driver's object in the child can wait for ever on a thread that stayed in the parent.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(gate._guarded))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(gate._guarded()))
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,6 +11,8 @@ import numpy as np
 from armpy_core.backend.contract import Allocator, Handle, Import
 from armpy_core.graph import Array
 
+_MEANINGS = {"shared": "works in the array's memory", "pinned": "transfers from and to pinned memory"}
+
 
 class Link(NamedTuple):
     """`transfer` is called before the backend reads the handle, or after it has queued the writing of it."""
@@ -20,6 +22,11 @@ class Link(NamedTuple):
     reason: str
     transfer: Callable[[], object] | None
     imported: Import | None = None
+    array: object = None  # Held, so that imported memory outlives the import.
+
+    def release(self) -> None:
+        if self.imported and self.imported.release:
+            self.imported.release()
 
 
 def import_obstacle(array: Array) -> str | None:
@@ -39,19 +46,16 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def imported_link(imported: Import, backend_name: str, is_output: bool) -> Link:
-    how = (
-        "works in the array's memory" if imported.mode == "shared" else "transfers from and to pinned memory"
-    )
+def imported_link(imported: Import, backend_name: str, array: object, is_output: bool) -> Link:
+    reason = f"{backend_name} {_MEANINGS[imported.mode]}"
     transfer = imported.after_run if is_output else imported.before_run
-    return Link(imported.handle, imported.mode, f"{backend_name} {how}", transfer, imported)
+    return Link(imported.handle, imported.mode, reason, transfer, imported, array)
 
 
 def copying_link(allocator: Allocator, handle: Handle, array: Array, is_output: bool, reason: str) -> Link:
     if not import_obstacle(array):
-        return Link(
-            handle, "copied", reason, partial(allocator.read if is_output else allocator.write, handle, array)
-        )
+        transfer = allocator.read if is_output else allocator.write
+        return Link(handle, "copied", reason, partial(transfer, handle, array))
     staging = np.empty(array.shape, array.dtype.newbyteorder("="))
 
     def push() -> None:
