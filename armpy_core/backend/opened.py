@@ -46,6 +46,13 @@ class Backend:
         else:
             self.device = Device()
 
+    def devices(self) -> list[str]:
+        """Every device that the plugin could open, in words."""
+        if "armpy_devices" not in self._implemented:
+            return [self.device.name]
+        with self.blame("in armpy_devices"):
+            return list(map(str, self._hooks.armpy_devices()))
+
     def refusal(self, node: Node) -> str | None:
         """Why the backend does not take `node`, or None if it does."""
         if node.op in self._declined:
