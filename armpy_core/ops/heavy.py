@@ -3,12 +3,15 @@
 Images are NHWC. `pads` is ((top, bottom), (left, right)).
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from armpy_core._limits import limits
+from armpy_core.errors import UnsupportedError
 from armpy_core.graph import TensorInfo
 from armpy_core.ops.registry import Inferred, broadcast_shapes, define, ints, require
 
@@ -38,6 +41,9 @@ def _slide(
     require(len(window) == len(strides) == len(dilations) == len(pads) == 2, "attributes need two entries")
     require(min(*window, *strides, *dilations) > 0, "windows, strides and dilations must be positive")
     require(all(len(pad) == 2 and min(pad) >= 0 for pad in pads), "pads are pairs, and not negative")
+    padded = math.prod(size + sum(pad) for size, pad in zip(x.shape, ((), *pads, ()), strict=True))
+    if padded * x.dtype.itemsize > limits.tensor_bytes:
+        raise UnsupportedError("the padded image is larger than armpy.limits.tensor_bytes")
     sizes = [
         (size + sum(pad) - (extent - 1) * dilation - 1) // stride + 1
         for size, extent, stride, dilation, pad in zip(
