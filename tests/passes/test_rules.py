@@ -1,0 +1,163 @@
+"""Each rule fires where it should and keeps the results, and leaves near misses alone."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from passes.interpreter import assert_same_results, interpret, random_feeds
+
+import armpy_core as armpy
+from armpy_core import passes
+
+NCHW, NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
+CASES = {}
+
+
+def weights(*shape):
+    return np.random.default_rng(shape).uniform(0.5, 1.5, shape).astype(np.float32)
+
+
+def case(name, ops, build, shape=(2, 4, 5, 3)):
+    """`build(b, x)` gives an output or a list of them, which simplify to `ops`, reshapes left out."""
+    CASES[name] = shape, build, ops.split()
+
+
+def swap(b, x):
+    return b.transpose(x, perm=NCHW)
+
+
+def between_transposes(name, op, middle):
+    case(name, op, lambda b, x: b.transpose(middle(b, swap(b, x)), perm=NHWC))
+
+
+def layer_norm(b, x, axis=-1, rsqrt=False):
+    centred = b.sub(x, b.reduce_mean(x, axes=[axis]))
+    variance = b.add(b.reduce_mean(b.pow(centred, 2), axes=[axis]), 0.01)
+    return b.mul(b.rsqrt(variance), centred) if rsqrt else b.div(centred, b.sqrt(variance))
+
+
+def gelu(b, x, root=2**0.5):
+    return b.mul(b.mul(x, b.add(b.erf(b.div(x, root)), 1)), 0.5)
+
+
+def tanh_gelu(b, x):
+    curve = b.tanh(b.mul(b.add(x, b.mul(b.pow(x, 3), 0.044715)), math.sqrt(2 / math.pi)))
+    return b.mul(b.mul(x, 0.5), b.add(curve, 1))
+
+
+def attention(b, x, mask=None, axis=-1):
+    scores = b.div(b.matmul(x, b.transpose(b.input("k", x.shape), perm=(0, 1, 3, 2))), 2)
+    scores = scores if mask is None else b.add(b.input("mask", mask), scores)
+    return b.matmul(b.softmax(scores, axis=axis), x)
+
+
+def conv(b, x, bias=None, **attrs):
+    return b.conv2d(x, weights(3, 3, 3, 3), bias, **attrs)
+
+
+def normalized(b, x, **attrs):
+    return b.batch_norm(x, *weights(4, x.shape[attrs.get("axis", -1)]), **attrs)
+
+
+def residual_block(b, x):
+    def layer(x):
+        return normalized(b, conv(b, x, layout="NCHW", pads=[(1, 1), (1, 1)]), axis=1, activation="relu")
+
+    return b.transpose(layer(b.add(layer(swap(b, x)), swap(b, x))), perm=NHWC)
+
+
+def channel_shuffle(b, x):
+    groups = b.transpose(b.reshape(swap(b, x), shape=(1, 2, 3, 4, 5)), perm=(0, 2, 1, 3, 4))
+    return b.transpose(b.reshape(groups, shape=(1, 6, 4, 5)), perm=NHWC)
+
+
+def requantized(b, x):
+    quantization = armpy.Quantization([0.1, 0.2, 0.3], axis=1)
+    return b.dequantize(b.quantize(x, dtype=np.int8, quantization=quantization))
+
+
+case("two reshapes", "", lambda b, x: b.reshape(b.reshape(x, shape=[-1]), shape=[8, 15]))
+case("whole slice", "", lambda b, x: b.slice(x, starts=[0] * 4, shape=x.shape))
+case("reversing slice", "slice", lambda b, x: b.slice(x, starts=[3], steps=[-1], shape=[4]), [4])
+case("sum of one", "", lambda b, x: b.reduce_sum(x, axes=[1]), [3, 1])
+case("square", "mul", lambda b, x: b.pow(x, 2))
+case("cube", "mul mul", lambda b, x: b.pow(x, 3))
+case("square that adds axes", "pow", lambda b, x: b.pow(x, np.float32([[2]])), [3])
+case("times one", "", lambda b, x: b.mul(1, x))
+case("times one that adds axes", "mul", lambda b, x: b.mul(x, np.float32([[1]])), [3])
+
+case("layer norm", "layer_norm", layer_norm)
+case("layer norm by rsqrt", "layer_norm", lambda b, x: layer_norm(b, x, rsqrt=True))
+case("norm of another axis", "reduce_mean sub mul reduce_mean add sqrt div", lambda b, x: layer_norm(b, x, 1))
+case("gelu", "gelu", gelu)
+case("gelu by tanh", "gelu", tanh_gelu)
+case("almost gelu", "div erf add mul mul", lambda b, x: gelu(b, x, 1.4))
+case("attention", "attention", attention)
+case("masked attention", "attention", lambda b, x: attention(b, x, (2, 1, 1, 5)))
+case("attention down columns", "transpose matmul div softmax matmul", lambda b, x: attention(b, x, axis=2))
+
+PADS = [(0, 0), (1, 2), (0, 1), (0, 0)]
+case("zero pad", "conv2d", lambda b, x: conv(b, b.pad(x, pads=PADS), pads=[(1, 0), (2, 0)]))
+case("pad of ones", "pad conv2d", lambda b, x: conv(b, b.pad(x, pads=PADS, value=1)))
+case("padded batch", "pad conv2d", lambda b, x: conv(b, b.pad(x, pads=PADS[1:] + PADS[:1])))
+case("pad before a pool", "pad max_pool2d", lambda b, x: b.max_pool2d(b.pad(x, pads=PADS), window=(2, 2)))
+case("normalized conv", "conv2d add", lambda b, x: normalized(b, conv(b, x, weights(3))))
+case(
+    "normalized matmul",
+    "matmul add maximum minimum",
+    lambda b, x: normalized(b, b.matmul(x, weights(3, 6)), activation="relu6"),
+)
+case("conv that is also read", "conv2d batch_norm", lambda b, x: [(y := conv(b, x)), normalized(b, y)])
+case("normalized rows", "conv2d batch_norm", lambda b, x: normalized(b, conv(b, x), axis=2))
+
+case("two transposes", "transpose", lambda b, x: swap(b, swap(b, x)))
+case("moving an axis of size 1", "", swap, (2, 4, 5, 1))
+between_transposes("nothing", "", lambda b, x: x)
+between_transposes("unary", "exp", lambda b, x: b.exp(x))
+between_transposes("bias", "add", lambda b, x: b.add(x, weights(3, 1, 1)))
+between_transposes("concat", "neg concat", lambda b, x: b.concat(x, b.neg(x), axis=1))
+between_transposes("mean", "reduce_mean", lambda b, x: b.reduce_mean(x, axes=[2]))
+between_transposes("argmax", "argmax", lambda b, x: b.argmax(x, axis=1))
+between_transposes("pad", "pad", lambda b, x: b.pad(x, pads=PADS))
+between_transposes("slice", "slice", lambda b, x: b.slice(x, starts=[0, 1, 2, 3], shape=[2, 2, 2, 2]))
+between_transposes("gather", "gather", lambda b, x: b.gather(x, np.int64([2, 0]), axis=1))
+between_transposes("softmax", "softmax", lambda b, x: b.softmax(x, axis=1))
+between_transposes("softmax that is last", "transpose softmax transpose", lambda b, x: b.softmax(x, axis=3))
+between_transposes("scales by channel", "quantize dequantize", requantized)
+between_transposes("reshape", "", lambda b, x: b.reshape(x, shape=(2, 3, 10, 2)))
+case("channel shuffle", "transpose", channel_shuffle, (1, 4, 5, 6))
+case("residual block", "conv2d add maximum add conv2d add maximum", residual_block)
+
+
+def graph_of(name):
+    shape, build, _ = CASES[name]
+    b = armpy.GraphBuilder()
+    outputs = build(b, b.input("x", shape))
+    return b.build({f"y{i}": y for i, y in enumerate(outputs if isinstance(outputs, list) else [outputs])})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_simplifying(name):
+    graph = graph_of(name)
+    simple = passes.simplify(graph)
+    assert [node.op for node in simple.nodes if node.op != "reshape"] == CASES[name][2]
+    feeds = random_feeds(graph, np.random.default_rng(0))
+    assert_same_results(interpret(simple, feeds), interpret(graph, feeds), 1e-5)
+
+
+def test_every_rule_fires_in_some_case(monkeypatch):
+    silent = {rule for rules in passes._PASSES for rule in rules}
+
+    def noting(rule):
+        def apply(b, node):
+            if (result := rule.apply(b, node)) is not None:
+                silent.discard(rule)
+            return result
+
+        return replace(rule, apply=apply)
+
+    monkeypatch.setattr(passes, "_PASSES", [tuple(map(noting, rules)) for rules in passes._PASSES])
+    for name in CASES:
+        passes.simplify(graph_of(name))
+    assert not silent
