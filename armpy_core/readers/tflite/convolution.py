@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 from tflite import Padding
 
-from armpy_core.graph import Tensor, is_float
+from armpy_core.graph import Tensor, TensorInfo, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.convolution import conv_nd, conv_transpose
 from armpy_core.readers.shared.window import Window
 from armpy_core.readers.tflite.file import Options
-from armpy_core.readers.tflite.operator import Operator, builtin, custom, integers, require_steps
+from armpy_core.readers.tflite.operator import (
+    Operator,
+    builtin,
+    custom,
+    integers,
+    require_room,
+    require_steps,
+)
 from armpy_core.readers.tflite.products import (
     Product,
     channel_scales,
@@ -31,7 +38,11 @@ def window_of(op: Operator, sizes: Sequence[int], extents: Sequence[int]) -> Win
     axes = "DHW"[-len(extents) :]
     strides = [op.options[f"Stride{axis}"] for axis in axes]
     window = Window.of(extents, strides, [op.options.get(f"Dilation{axis}Factor", 1) for axis in axes])
-    return window.same(sizes) if op.options["Padding"] == Padding.SAME else window
+    if op.options["Padding"] == Padding.SAME:
+        window = window.same(sizes)
+        padded = [size + sum(pair) for size, pair in zip(sizes, window.pads, strict=True)]
+        require_room(TensorInfo(padded, op.output.dtype))
+    return window
 
 
 @builtin("CONV_2D")

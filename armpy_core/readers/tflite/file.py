@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -93,7 +92,7 @@ def damage_as_model_error() -> Iterator[None]:
     """The flatbuffers library checks no offset, so a bad one shows as one of these errors."""
     try:
         yield
-    except (struct.error, ValueError, TypeError, IndexError, OverflowError):
+    except (struct.error, ValueError, TypeError, LookupError, OverflowError):
         raise ModelError("the TFLite file is truncated or damaged: it points outside itself") from None
 
 
@@ -256,7 +255,7 @@ def _quantization(parameters: Any, shape: Shape, dtype: np.dtype[Any]) -> Quanti
 
 
 def _data(stored: Array, info: TensorInfo, two_in_a_byte: bool) -> Array:
-    needed = math.ceil(info.size / 2) if two_in_a_byte else info.nbytes
+    needed = (info.size + 1) // 2 if two_in_a_byte else info.nbytes
     require(stored.size >= needed, f"{info} needs {needed} bytes, but its buffer has {stored.size}")
     stored = stored[:needed]
     if two_in_a_byte:

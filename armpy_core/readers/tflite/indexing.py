@@ -62,7 +62,7 @@ def _strided_slice(
 
 @builtin("REVERSE_V2")
 def _reverse(b: Lowering, op: Operator, x: Tensor, axes: Tensor) -> Tensor:
-    return slice_axes(b, x, dict.fromkeys(integers(b, axes), slice(None, None, -1)))
+    return slice_axes(b, x, {axis_of(axis, x.ndim): slice(None, None, -1) for axis in integers(b, axes)})
 
 
 @builtin("GATHER")

@@ -169,6 +169,7 @@ def _batch_to_space(b: Lowering, op: Operator, x: Tensor, block: Tensor, crops: 
     y = b.reshape(x, shape=(*blocks, batch, *counts, math.prod(rest)))
     y = b.transpose(y, perm=(rank, *(axis for i in range(rank) for axis in (rank + 1 + i, i)), -1))
     sizes = [count * extent for count, extent in zip(counts, blocks, strict=True)]
+    require(crops.size == 2 * rank, "each axis of the block needs one pair of crops")
     kept = {}
     for axis, (size, (before, after)) in enumerate(zip(sizes, _pairs(b, crops), strict=True), start=1):
         require(min(before, after, size - before - after) >= 0, "the crops do not fit")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -77,7 +78,8 @@ def integer(b: Lowering, tensor: Tensor) -> int:
 def require_room(info: TensorInfo) -> None:
     """Call this before making an array whose size the file chose."""
     require(min(info.shape, default=0) >= 0, f"a size is negative in {info}")
-    if max([info.nbytes, *info.shape]) > limits.tensor_bytes:
+    # Even an empty tensor's other sizes decide how long tables of positions are.
+    if math.prod(size or 1 for size in info.shape) * info.dtype.itemsize > limits.tensor_bytes:
         raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
 
 

@@ -80,11 +80,12 @@ def label(b: GraphBuilder, x: Tensor, info: TensorInfo) -> Tensor:
 
 
 def stored_range(output: TensorInfo, bounds: Bounds = UNBOUNDED) -> tuple[int, int]:
+    require(output.dtype.kind in "iu", f"the output must be quantized, not {output.dtype}")
     lowest, highest = np.iinfo(output.dtype).min, np.iinfo(output.dtype).max
 
     def stored(real: int) -> int:
-        steps = float(round_away(np.float32(real) / scale_of(output)))
-        return int(min(max(zero_of(output) + steps, lowest), highest))
+        zero = zero_of(output)
+        return zero + int(round_away(np.clip(real / scale32_of(output), lowest - zero, highest - zero)))
 
     return lowest if bounds[0] is None else stored(bounds[0]), highest if bounds[1] is None else stored(
         bounds[1]

@@ -113,7 +113,7 @@ def exp_of_negative(x: Array, integer_bits: int, bits: int) -> Array:
     result = _saturate(centre + multiply(series, centre, bits), bits)
     for power in range(-2, min(integer_bits, 5)):
         smaller = multiply(result, _constant(math.exp(-(2.0**power)), 0, bits), bits)
-        result = np.where(np.right_shift(rest - x, fraction_bits + power) & 1, smaller, result)
+        result = np.where((rest - x) >> (fraction_bits + power) & 1, smaller, result)
     return np.where(x == 0, (1 << (bits - 1)) - 1, np.where(x < -32 << fraction_bits, 0, result))
 
 
@@ -139,7 +139,7 @@ def _two_over_one_plus(x: Array) -> Array:
 
 
 def multiply(x: Array, y: Array | int, bits: int) -> Array:
-    return _saturate((x * y + (1 << (bits - 2))) >> (bits - 1), bits)
+    return _saturate(np.right_shift(x * y + (1 << (bits - 2)), bits - 1), bits)
 
 
 def _constant(value: float, integer_bits: int, bits: int) -> int:

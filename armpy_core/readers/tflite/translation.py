@@ -98,6 +98,7 @@ class _Values:
         self._output_names = {index: name for name, index in outputs.items() if name not in inputs}
         self._first_values: dict[int, tuple[str, Array]] = {}
         for name, index in inputs.items():
+            require_room(tensors[index].info)
             self._note_unsupported(name, [index])
 
     def add(self, operator: FileOperator) -> None:
@@ -147,6 +148,7 @@ class _Values:
         elif tensor.data is not None:
             self.constants[name] = constant(tensor.data, tensor.info.quantization)
         elif not tensor.info.size:
+            require_room(tensor.info)
             self.constants[name] = constant(np.empty(tensor.info.shape, tensor.info.dtype))
         elif not tensor.unsupported:
             raise ModelError(

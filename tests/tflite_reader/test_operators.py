@@ -1,0 +1,78 @@
+"""Each operator on ref against LiteRT's reference kernels, and on cl against ref."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tflite_reader.cases import CASES
+from tflite_reader.cases.draw import QUANTIZED, Draw
+from tflite_reader.cases.elementwise import unit_interval
+from tflite_reader.oracle import DYNAMIC_RANGE_ERROR, FLOAT_ERROR, assert_agree, run_armpy, run_litert
+from tflite_reader.writer import Op, Spec, Table, feeds, ints, write
+
+from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM
+
+# Each kernel takes a while to compile, so the default run has only these on cl.
+SAMPLE = {"CONV_2D-int8-1", "DEPTHWISE_CONV_2D-uint8-1", "FULLY_CONNECTED-int8-0", "QUANTIZE-float32-int8-0"}
+# The reference kernels lack MediaPipe's operator, and leave the last channel out of the normalizing window.
+NOT_IN_REFERENCE = {"Convolution2DTransposeBias", "LOCAL_RESPONSE_NORMALIZATION"}
+
+
+def error_allowed(name):
+    return DYNAMIC_RANGE_ERROR if "dynamic-range" in name else FLOAT_ERROR
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_ref_agrees_with_litert(name):
+    op = CASES[name]
+    model, inputs = write(op), list(feeds(op).values())
+    expected = run_litert(model, inputs, "AUTO" if op.kind in NOT_IN_REFERENCE else "BUILTIN_REF")
+    assert_agree(run_armpy(model, inputs, "ref"), expected, error_allowed(name))
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in SAMPLE else pytest.param(name, marks=pytest.mark.sweep) for name in CASES]
+)
+def test_cl_agrees_with_ref(name):
+    model, inputs = write(CASES[name]), list(feeds(CASES[name]).values())
+    assert_agree(run_armpy(model, inputs, "cl"), run_armpy(model, inputs, "ref"), error_allowed(name))
+
+
+def network(dtype):
+    """A residual block and a classifier, between floats."""
+    draw, stored = Draw(1), "uint8" if dtype == "uint8" else "int8"
+    ops = [Op("QUANTIZE", [draw.input("float32", (2, 12, 12, 8))], [draw.output(dtype)])]
+
+    def add(kind, options, *others, weights=None, axis=0, output=None):
+        (x,) = ops[-1].outputs
+        if weights:
+            tensor = draw.weights(stored, weights, axis, size=0.4)
+            others = tensor, draw.bias(x, tensor, weights[axis])
+        ops.append(Op(kind, [x, *others], [output or draw.output(dtype)], options))
+
+    sliding = {"StrideH": 1, "StrideW": 1, "FusedActivationFunction": 3}
+    add("CONV_2D", Table("Conv2DOptions", **sliding), weights=(8, 3, 3, 8))
+    add("DEPTHWISE_CONV_2D", Table("DepthwiseConv2DOptions", **sliding), weights=(1, 3, 3, 8), axis=3)
+    add("ADD", Table("AddOptions"), *ops[0].outputs)
+    add("MEAN", Table("ReducerOptions"), ints([1]))
+    add("FULLY_CONNECTED", Table("FullyConnectedOptions"), weights=(10, 8))
+    add("SOFTMAX", Table("SoftmaxOptions", Beta=1), output=unit_interval(dtype))
+    add("DEQUANTIZE", None, output=Spec("float32"))
+    return write(*ops), list(feeds(*ops).values())
+
+
+@pytest.mark.parametrize("backend", ["ref", pytest.param("cl", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_a_whole_quantized_network_is_identical(dtype, backend):
+    model, inputs = network(dtype)
+    expected = run_litert(model, inputs)
+    assert len(np.unique(expected)) > 20
+    assert_agree(run_armpy(model, inputs, backend), expected, error=0)
+
+
+def test_every_operator_has_a_case_and_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
+    listed = re.findall(r"`(\w+)`", manual.split("## Operators")[1].split("\n## ")[0])
+    assert {op.kind for op in CASES.values()} == {*BUILTIN, *CUSTOM} == set(listed)
+    assert CASES.keys() >= SAMPLE
