@@ -8,6 +8,7 @@ from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.ops.registry import require
 from armpy_core.quantization import dequantize
 from armpy_core.readers.model import Lowering, OnHost
+from armpy_core.readers.shared.ranking import surviving_boxes
 from armpy_core.readers.tflite.file import Options
 from armpy_core.readers.tflite.operator import Operator, custom, require_room
 
@@ -87,13 +88,6 @@ def _across_classes(boxes: Array, scores: Array, options: Options) -> tuple[Arra
 def _suppress(boxes: Array, scores: Array, most: int, options: Options) -> Array:
     """The best boxes that overlap no better one too much."""
     candidates = np.flatnonzero(scores >= np.float32(options["nms_score_threshold"]))
-    candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
-    kept: list[int] = []
-    while len(candidates) and len(kept) < most:
-        kept.append(candidates[0])
-        best, others = boxes[candidates[0]], boxes[candidates[1:]]
-        sides = np.minimum(best[2:], others[:, 2:]) - np.maximum(best[:2], others[:, :2])
-        shared = np.maximum(sides, 0).prod(axis=1)
-        union = (best[2:] - best[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
-        candidates = candidates[1:][~(shared / union > np.float32(options["nms_iou_threshold"]))]
+    ranked = candidates[np.argsort(-scores[candidates], kind="stable")]
+    kept = surviving_boxes(boxes[:, :2], boxes[:, 2:], ranked, most, options["nms_iou_threshold"])
     return np.array(kept, np.intp)

@@ -8,6 +8,7 @@ from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.indexing import gather_nd, slice_axes
+from armpy_core.readers.shared.ranking import top_positions
 from armpy_core.readers.tflite.operator import Operator, builtin, integer, integers
 
 
@@ -108,9 +109,7 @@ def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> OnHost:
     require(len(op.outputs) == 2, "needs two outputs")
 
     def compute(run: object, values: Array, _: Array) -> tuple[Array, Array]:
-        # Of equal values the first comes first. Inverting integers cannot overflow, as negating can.
-        keys = -values if values.dtype.kind == "f" else ~values
-        order = np.argsort(keys, axis=-1, kind="stable")[..., :count]
+        order = top_positions(values, count)
         return np.take_along_axis(values, order, -1), order.astype(op.outputs[1].dtype)
 
     return OnHost(compute)

@@ -12,6 +12,7 @@ from armpy_core.readers.model import Lowering, OnHost, RunModel
 from armpy_core.readers.onnx.file.tensors import require_size
 from armpy_core.readers.onnx.operators.common import counting, one_of
 from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.ranking import surviving_boxes
 
 
 @operator("NonMaxSuppression")
@@ -47,7 +48,8 @@ def _non_max_suppression(
             ranked = np.arange(len(own)) if least is None else np.flatnonzero(own > least)
             ranked = ranked[np.argsort(-own[ranked], kind="stable")]
             selected += [
-                (image, label, box) for box in _survivors(lows[image], highs[image], ranked, most, overlap)
+                (image, label, box)
+                for box in surviving_boxes(lows[image], highs[image], ranked, most, overlap)
             ]
         return [np.array(selected, np.int64).reshape(-1, 3)]
 
@@ -56,18 +58,6 @@ def _non_max_suppression(
 
 def _given(x: Array | None, default: Any) -> Any:
     return default if x is None or not x.size else x.item()
-
-
-def _survivors(lows: Array, highs: Array, ranked: Array, most: int, overlap: float) -> list[int]:
-    kept: list[int] = []
-    while ranked.size and len(kept) < most:
-        best, ranked = ranked[0], ranked[1:]
-        kept.append(best)
-        low, high = lows[ranked], highs[ranked]
-        common = np.maximum(0, np.minimum(high, highs[best]) - np.maximum(low, lows[best])).prod(1)
-        union = (high - low).prod(1) + (highs[best] - lows[best]).prod() - common
-        ranked = ranked[~(common / union > overlap)]
-    return kept
 
 
 @operator("RoiAlign", since=16)

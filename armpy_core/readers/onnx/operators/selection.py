@@ -6,6 +6,7 @@ from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowered, Lowering, OnHost, RunModel
 from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.ranking import top_positions
 
 
 @operator("NonZero")
@@ -33,9 +34,7 @@ def _top_k(
     def compute(run: RunModel, data: Array, given: Array | None = None) -> list[Array]:
         count = k if isinstance(k, int) else int(np.asarray(given).item())
         require(0 <= count <= size, f"cannot take {count} of {size} elements")
-        # Both reverse the order without overflow, and a stable sort then gives ties to the lower index.
-        keys = data if not largest else -data if data.dtype.kind == "f" else ~data
-        indices = np.argsort(keys, axis, kind="stable").take(np.arange(count), axis).astype(np.int64)
+        indices = top_positions(data, count, axis, bool(largest)).astype(np.int64)
         return [np.take_along_axis(data, indices, axis), indices]
 
     return OnHost(compute)
