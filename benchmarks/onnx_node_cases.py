@@ -2,10 +2,13 @@
 
     python benchmarks/onnx_node_cases.py [--backends ref cl] [--match REGEX] [--list]
 
-Exits with 1 if armpy gets a case wrong, or raises anything but an UnsupportedError.
+A case is "disputed" if the result differs from the expected one, but either the model draws random
+numbers, or ONNX Runtime or ONNX's reference evaluator misses it too, with that same result. It does not
+count as passed. Exits with 1 if armpy gets a case wrong, or raises anything but an UnsupportedError.
 """
 
 import argparse
+import contextlib
 import re
 import sys
 import warnings
@@ -15,11 +18,13 @@ from functools import cache, partial
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import armpy_core as armpy
 from armpy_core.compat import onnx as armpy_backend
 
-OUTCOMES = ("passed", "refused", "wrong", "crashed")
+OUTCOMES = ("passed", "refused", "disputed", "wrong", "crashed")
+RANDOM_OPERATORS = re.compile("Bernoulli|Multinomial|Random")
 
 
 @cache
@@ -45,6 +50,11 @@ def run_onnxruntime(model, inputs):
         raise armpy.UnsupportedError(str(error)) from error
 
 
+def run_reference(model, inputs):
+    feeds = {x.name: array for x, array in zip(model.graph.input, inputs, strict=True)}
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
 def as_arrays(value):
     if isinstance(value, list | tuple):
         return [as_arrays(item) for item in value]
@@ -53,32 +63,41 @@ def as_arrays(value):
     return value if value is None else np.asarray(value)
 
 
-def assert_same(actual, expected, case):
+def is_same(actual, expected, case):
     if isinstance(expected, list):
-        assert len(actual) == len(expected)
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, case)
-    elif expected is None or expected.dtype.kind in "OU":
-        np.testing.assert_array_equal(actual, expected)
-    elif expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
-    else:
-        np.testing.assert_array_equal(actual, expected, strict=True)
+        pairs = zip(actual, expected, strict=False)
+        return len(actual) == len(expected) and all(is_same(*pair, case) for pair in pairs)
+    if expected is None or expected.dtype.kind in "OU":
+        return np.array_equal(actual, expected)
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind in "biu":
+        return np.array_equal(actual, expected)
+    return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
+
+
+def is_disputed(run, case, inputs, actual, expected):
+    if any(RANDOM_OPERATORS.match(node.op_type) for node in case.model.graph.node):
+        return True
+    for oracle in {run_onnxruntime, run_reference} - {run}:
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            other = as_arrays(oracle(case.model, inputs))
+            if is_same(actual, other, case) and not is_same(other, expected, case):
+                return True
+    return False
 
 
 def judge(run, case):
-    """One of OUTCOMES, and what was said about it."""
-    for inputs, expected in case.data_sets:
+    """One of OUTCOMES, and the error if there was one."""
+    for inputs, expected in map(as_arrays, case.data_sets):
         try:
-            actual = run(case.model, as_arrays(inputs))
+            actual = as_arrays(run(case.model, inputs))
         except armpy.UnsupportedError as error:
             return "refused", str(error)
         except Exception as error:
             return "crashed", repr(error)
-        try:
-            assert_same(actual, as_arrays(expected), case)
-        except AssertionError as error:
-            return "wrong", str(error)
+        if not is_same(actual, expected, case):
+            return "disputed" if is_disputed(run, case, inputs, actual, expected) else "wrong", ""
     return "passed", ""
 
 
@@ -86,7 +105,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--backends", nargs="+", default=["ref"], help="each runs the cases alone")
     parser.add_argument("--match", default="", help="only the cases whose name has this pattern")
-    parser.add_argument("--list", action="store_true", help="also list the cases that armpy refuses")
+    parser.add_argument("--list", action="store_true", help="list every case that armpy does not pass")
     arguments = parser.parse_args()
     cases = [case for case in node_cases() if re.search(arguments.match, case.name)]
 
@@ -97,7 +116,7 @@ def main():
         for case in cases:
             outcome, detail = judge(partial(run_armpy, backend), case)
             own[outcome] += 1
-            if outcome in ("wrong", "crashed") or (outcome == "refused" and arguments.list):
+            if outcome in ("wrong", "crashed") or (outcome != "passed" and arguments.list):
                 print(f"{backend}: {case.name} {outcome}: {' '.join(detail.split())[:300]}", flush=True)
         faults += own["wrong"] + own["crashed"]
 

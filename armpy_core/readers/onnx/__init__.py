@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor, TensorInfo
 from armpy_core.ops.registry import require
-from armpy_core.readers.model import Model
+from armpy_core.readers.model import Files, Model
 from armpy_core.readers.onnx.file.decode import decode_model
 from armpy_core.readers.onnx.file.definitions import ValueDef
 from armpy_core.readers.onnx.file.tensors import Foreign
@@ -18,9 +17,8 @@ from armpy_core.readers.onnx.scope import Names, Scope
 from armpy_core.readers.onnx.translator import Translator
 
 
-def read_onnx(source: Path | bytes | Any) -> Model:
-    """Read a file, its bytes or an onnx.ModelProto."""
-    model = decode_model(source if isinstance(source, Path | bytes) else source.SerializeToString())
+def read_onnx(source: Path | Files) -> Model:
+    model, storage = decode_model(source)
     graph = model.graph
     require(graph.outputs, "the graph has no output")
     require(all(value.name for value in (*graph.inputs, *graph.outputs)), "an input or output has no name")
@@ -55,6 +53,7 @@ def read_onnx(source: Path | bytes | Any) -> Model:
         unsupported=translator.unsupported,
         unranked=frozenset(_unranked(graph.inputs) | (_unranked(graph.outputs) - inputs.keys())),
         metadata=model.metadata,
+        content=storage.files,
     )
 
 

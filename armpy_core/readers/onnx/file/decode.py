@@ -9,6 +9,7 @@ from typing import Any
 
 from armpy_core._limits import limits
 from armpy_core.errors import UnsupportedError
+from armpy_core.readers.model import Files
 from armpy_core.readers.onnx.file.definitions import (
     Attribute,
     FunctionDef,
@@ -34,12 +35,13 @@ _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _SPARSE_TENSOR
 _VALUE_FIELDS = dict(enumerate(range(_FLOAT, _STRINGS + 1), start=1)) | {11: _SPARSE_TENSOR}
 
 
-def decode_model(source: Path | bytes) -> ModelDef:
-    if isinstance(source, bytes):
-        return _model(Message(source, slice(0, len(source))), BytesStorage(source))
+def decode_model(source: Path | Files) -> tuple[ModelDef, Storage]:
+    if isinstance(source, Files):
+        storage = BytesStorage(*source)
+        return _model(Message(source.model, slice(0, storage.size)), storage), storage
     file = FileStorage(source)
     with mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) as data:
-        return _model(Message(data, slice(0, len(data))), file)
+        return _model(Message(data, slice(0, len(data))), file), file
 
 
 def decode_function(data: bytes) -> FunctionDef:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
+from armpy_core.readers.model import Files
 
 
 class Storage(Protocol):
@@ -22,18 +24,26 @@ class Storage(Protocol):
     def beside(self, location: str) -> Storage:
         """The weight file that the model calls `location`."""
 
+    def files(self) -> Files:
+        """All of this file, and of those that `beside` has given."""
+
 
 class BytesStorage:
-    def __init__(self, data: bytes) -> None:
-        self._data, self.size = data, len(data)
+    def __init__(self, data: bytes, neighbours: Mapping[str, bytes] | None = None) -> None:
+        self._data, self.size, self._neighbours = data, len(data), neighbours or {}
 
     def read(self, offset: int, size: int) -> Array:
         return np.frombuffer(self._data, np.uint8, size, offset).copy()
 
     def beside(self, location: str) -> Storage:
+        if location in self._neighbours:
+            return BytesStorage(self._neighbours[location])
         raise ModelError(
             f"the model keeps weights in {location!r}: load it by its path, so that they are found"
         )
+
+    def files(self) -> Files:
+        return Files(self._data, self._neighbours)
 
 
 class FileStorage:
@@ -63,6 +73,10 @@ class FileStorage:
         if location not in self._neighbours:
             self._neighbours[location] = FileStorage(self._find(location))
         return self._neighbours[location]
+
+    def files(self) -> Files:
+        weights = {location: file.files().model for location, file in self._neighbours.items()}
+        return Files(self.read(0, self.size).tobytes(), weights)
 
     def _find(self, location: str) -> Path:
         outside = ModelError(f"the weight file {location!r} is outside the model's folder")

@@ -13,6 +13,7 @@ from armpy_core.readers.onnx.operators import (  # noqa: F401
     movement,
     normalization,
     pooling,
+    qlinear,
     quantization,
     random,
     recurrent,

@@ -102,7 +102,13 @@ def _is_inf(b: Lowering, x: Tensor, *, detect_negative: int = 1, detect_positive
 
 @operator("Where")
 def _where(b: Lowering, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return b.where(condition, x, y)
+    result = b.where(condition, x, y)
+    # Exporters guard attention with conditions that turn out to be constant, and would hide its pattern.
+    if condition.is_constant and not result.is_constant:
+        chosen = condition.value
+        if chosen.all() or not chosen.any():
+            return b.broadcast(x if chosen.all() else y, shape=result.shape)
+    return result
 
 
 @operator("Clip")

@@ -143,7 +143,7 @@ def _tensor_scatter(
 
 
 @operator("ReverseSequence")
-def reverse_sequence(
+def _reverse_sequence(
     b: Lowering, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
     require({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be 0 and 1")

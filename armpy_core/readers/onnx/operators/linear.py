@@ -19,7 +19,7 @@ def matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor:
 
 
 @operator("Gemm")
-def gemm(
+def _gemm(
     b: Lowering,
     x: Tensor,
     y: Tensor,

@@ -40,7 +40,7 @@ def _fixed(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size:
 
 
 @operator("QuantizeLinear")
-def _quantize(
+def quantize(
     b: Lowering,
     x: Tensor,
     scale: Tensor,
@@ -64,7 +64,7 @@ def _quantize(
 
 
 @operator("DequantizeLinear")
-def _dequantize(
+def dequantize(
     b: Lowering,
     x: Tensor,
     scale: Tensor,
@@ -91,7 +91,7 @@ def _dynamic_quantize(b: Lowering, x: Tensor) -> list[Tensor]:
     high = b.maximum(drop_axes(b, b.reduce_max(x, axes=axes), axes), 0)
     scale = b.where(b.equal(low, high), 1, b.div(b.sub(high, low), 255))
     zero = b.cast(b.round(clamp(b, b.div(b.neg(low), scale), 0, 255)), dtype=np.uint8)
-    return [_quantize(b, x, scale, zero), scale, zero]
+    return [quantize(b, x, scale, zero), scale, zero]
 
 
 def _per_index(b: Lowering, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -145,7 +145,7 @@ def _qlinear_matmul(
     y_zero: Tensor,
 ) -> Tensor:
     y = _real(b, _matmul_integer(b, x, w, x_zero, w_zero), x_scale, w_scale, -1)
-    return _quantize(b, y, widened(b, y_scale), y_zero, axis=-2)
+    return quantize(b, y, widened(b, y_scale), y_zero, axis=-2)
 
 
 @operator("QLinearConv", passes_to=conv)
@@ -164,7 +164,7 @@ def _qlinear_conv(
 ) -> Tensor:
     require(x_scale.size == 1, "the image needs one scale")
     sums = _conv_integer(b, x, w, x_zero, w_zero, bias=bias, **attributes)
-    return _quantize(b, _real(b, sums, x_scale, w_scale, 1), y_scale, y_zero)
+    return quantize(b, _real(b, sums, x_scale, w_scale, 1), y_scale, y_zero)
 
 
 class Dequantized(NamedTuple):
@@ -199,7 +199,7 @@ def _matmul_of_integers(b: Lowering, x: Dequantized, w: Dequantized) -> Tensor |
     return _real(b, _matmul_integer(b, x.stored, w.stored, x.zero, w.zero), x.scale, w.scale, -1)
 
 
-def _gemm_of_integers(
+def gemm_of_integers(
     b: Lowering,
     x: Dequantized,
     w: Dequantized,
@@ -224,5 +224,5 @@ def _gemm_of_integers(
 PRODUCTS_OF_INTEGERS: dict[str, Callable[..., Tensor | None]] = {
     "Conv": _conv_of_integers,
     "MatMul": _matmul_of_integers,
-    "Gemm": _gemm_of_integers,
+    "Gemm": gemm_of_integers,
 }

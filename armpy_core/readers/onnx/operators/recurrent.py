@@ -10,7 +10,7 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import along, filled, move_axis, one_of, stacked
-from armpy_core.readers.onnx.operators.registry import OPERATORS, operator
+from armpy_core.readers.onnx.operators.registry import lowering_of, operator
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.indexing import slice_axes, split
 
@@ -57,7 +57,7 @@ def _activation(
             return b.add(b.mul(x, alpha), beta)
         if name == "ScaledTanh":
             return b.mul(b.tanh(b.mul(x, beta)), alpha)
-        return OPERATORS[name][-1].lower(b, x, **given)
+        return lowering_of(name)(b, x, **given)
 
     return activate
 

@@ -64,7 +64,7 @@ class Operator:
         return {parameter.name: parameter for parameter in own}
 
 
-OPERATORS: dict[str, list[Operator]] = {}
+_OPERATORS: dict[str, list[Operator]] = {}
 
 
 def operator(
@@ -76,12 +76,19 @@ def operator(
     """
 
     def register(lower: _Lower) -> _Lower:
-        OPERATORS.setdefault(name, []).append(Operator(name, since, lower, passes_to))
+        _OPERATORS.setdefault(name, []).append(Operator(name, since, lower, passes_to))
         return lower
 
     return register
 
 
 def find_operator(name: str, opset: int) -> Operator | None:
-    versions = [version for version in OPERATORS.get(name, ()) if version.since <= opset]
+    versions = [version for version in _OPERATORS.get(name, ()) if version.since <= opset]
     return max(versions, key=lambda version: version.since, default=None)
+
+
+def lowering_of(name: str, opset: int = NEWEST_OPSET) -> Callable[..., Any]:
+    """For an operator that is defined in terms of another."""
+    if not (found := find_operator(name, opset)):
+        raise ModelError(f"there is no {name} in opset {opset}")
+    return found.lower
