@@ -1,6 +1,7 @@
 """Convolutions, matrix products and pooling."""
 
 import struct
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -133,7 +134,8 @@ def _fully_connected(draw):
         output, options = Spec(dtype, scale=scale, zero=20), Table("FullyConnectedOptions")
         yield f"{dtype}-ties", Op("FULLY_CONNECTED", [x, weights, None], [output], options)
     x, weights = draw.input("float32", (2, 3, 4)), draw.input("float32", (5, 6))
-    options = Table("FullyConnectedOptions")
+    options, old = Table("FullyConnectedOptions"), replace(draw.weights("uint8", (5, 12)), zero=0)
+    yield "dynamic-range-as-uint8", Op("FULLY_CONNECTED", [x, old, None], [Spec("float32")], options)
     yield "computed-weights", Op("FULLY_CONNECTED", [x, weights, None], [Spec("float32")], options)
 
 
