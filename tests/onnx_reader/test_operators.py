@@ -155,7 +155,8 @@ def test_recurrent(op_type, gates, attributes, direction):
 
 
 def test_scalars_and_empty_tensors(backend):
-    model = parsed("""test (float s, float[N, 3] rows) => (float twice, float[3] sums, float[M, 3] more) {
+    model = parsed("""test (float s, float[N, 3] rows)
+    => (float twice, float[3] sums, float[M, 3] more) {
         twice = Add(s, s)
         zero = Constant<value_ints = [0]>()
         sums = ReduceSum<keepdims = 0>(rows, zero)

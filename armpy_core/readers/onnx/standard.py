@@ -35,7 +35,7 @@ def require_body(node: NodeDef, opset: int) -> None:
     schema = _schema(node.domain, node.op_type, opset)
     if not schema or not _body_versions(schema):
         old = f" in opset {opset}" if not node.domain and opset < 7 else ""
-        raise UnsupportedError(f"the operator {node.operator} is not supported{old}")
+        raise UnsupportedError(f"the operator {node.operator!r} is not supported{old}")
 
 
 def body(

@@ -111,7 +111,7 @@ class Translator:
     def _operator(
         self, node: NodeDef, scoped: ScopedNode, attributes: Mapping[str, Attribute], scope: Scope
     ) -> list[Call]:
-        require(node.domain in scope.opsets, f"the model imports no operator set for {node.operator}")
+        require(node.domain in scope.opsets, f"the model imports no operator set for {node.operator!r}")
         opset = scope.opsets[node.domain]
         if not node.domain and opset > NEWEST_OPSET:
             standard.require_unchanged(node.op_type, NEWEST_OPSET, opset)
@@ -170,7 +170,7 @@ class Translator:
         self, function: FunctionDef, node: ScopedNode, attributes: Mapping[str, Attribute], outer: Scope
     ) -> list[Call]:
         fits = len(node.inputs) <= len(function.inputs) and not any(node.outputs[len(function.outputs) :])
-        require(fits, f"node {node.name!r} has more inputs or outputs than the function {node.op_type}")
+        require(fits, f"node {node.name!r} has more inputs or outputs than the function {node.op_type!r}")
         scope = Scope(
             {**outer.opsets, **function.opsets},
             attributes={**function.defaults, **attributes},

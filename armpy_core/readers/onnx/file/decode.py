@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from armpy_core._limits import limits
-from armpy_core.errors import UnsupportedError
+from armpy_core.errors import ModelError, UnsupportedError
 from armpy_core.readers.model import Files
 from armpy_core.readers.onnx.file.definitions import (
     Attribute,
@@ -40,6 +40,8 @@ def decode_model(source: Path | Files) -> tuple[ModelDef, Storage]:
         storage = BytesStorage(*source)
         return _model(Message(source.model, slice(0, storage.size)), storage), storage
     file = FileStorage(source)
+    if not file.size:
+        raise ModelError(f"{source} is not a regular file: pass its bytes instead")
     with mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) as data:
         return _model(Message(data, slice(0, len(data))), file), file
 
