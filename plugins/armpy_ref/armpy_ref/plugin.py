@@ -20,7 +20,7 @@ from armpy_core.backend import (
     hookimpl,
     numpy_function,
 )
-from armpy_ref import kernels
+from armpy_ref import kernels, memory
 
 _DEVICE = f"NumPy {np.__version__}"
 _HEAVY: dict[str, Callable[..., Array]] = {
@@ -52,6 +52,8 @@ def armpy_open(options: Mapping[str, Any]) -> Device:
 def armpy_supports(node: Node) -> Literal[True] | str:
     if any(x.dtype.kind not in "fiub" for x in (*node.inputs, *node.outputs)):
         return "it computes in booleans, integers and floats"
+    if (needed := memory.needed(node)) > memory.INSTALLED:
+        return f"it needs {needed / 2**30:.1f} GiB of memory, and there are {memory.INSTALLED / 2**30:.1f}"
     return True if _function(node) else f"it has no kernel for {node.op}"
 
 
