@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Graph, Node, Tensor, TensorInfo
+from armpy_core.graph import Array, Graph, Tensor, TensorInfo
 from armpy_core.ops import GraphBuilder
 
 
@@ -102,6 +102,13 @@ class Call:
     lower: Callable[..., Lowered]
 
 
+class Files(NamedTuple):
+    """The bytes of a model's file, and of the weight files that it names."""
+
+    model: bytes
+    weights: Mapping[str, bytes]
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Calls in running order, over values that are known by name.
@@ -110,6 +117,7 @@ class Model:
     `defaults` has the values of inputs that a caller may give but need not, which `inputs` leaves out.
     `unsupported` has (node name, reason) for what the reader already knows cannot run.
     `unranked` names the inputs and outputs whose rank the file does not give.
+    `content()` gives what the model can be read from again, on any machine.
     """
 
     inputs: Mapping[str, TensorInfo]
@@ -121,28 +129,4 @@ class Model:
     unsupported: Sequence[tuple[str, str]] = ()
     unranked: frozenset[str] = frozenset()
     metadata: Mapping[str, str] = field(default_factory=dict)
-
-
-def model_of_graph(graph: Graph) -> Model:
-    def replay(b: Lowering, *inputs: Tensor) -> list[Tensor]:
-        tensors = dict(zip(graph.inputs.values(), inputs, strict=True))
-
-        def add(nodes: Sequence[Node]) -> None:
-            for node in nodes:
-                if node.subgraph:
-                    add(node.subgraph.nodes)
-                else:
-                    b._node_name = node.name
-                    tensors[node.output] = b.apply(
-                        node.op, *(tensors.get(x, x) for x in node.inputs), **node.attrs
-                    )
-
-        add(graph.nodes)
-        return [tensors.get(x, x) for x in graph.outputs.values()]
-
-    return Model(
-        {name: tensor.info for name, tensor in graph.inputs.items()},
-        {name: tensor.info for name, tensor in graph.outputs.items()},
-        {},
-        [Call("graph", tuple(graph.inputs), tuple(graph.outputs), replay)],
-    )
+    content: Callable[[], Files | Graph] | None = None

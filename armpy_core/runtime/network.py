@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import index
 from typing import Any, Self
 
 from armpy_core._limits import limits
-from armpy_core.errors import InputError
-from armpy_core.graph import Array, TensorInfo
+from armpy_core.errors import ArmpyError, InputError
+from armpy_core.graph import Array, Graph, TensorInfo
+from armpy_core.readers import read
+from armpy_core.readers.model import Files
 from armpy_core.runtime.arrays import fits
 from armpy_core.runtime.binding import Binding
 from armpy_core.runtime.engine import Engine
+from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.pickling import pack, unpack
 
 
 class Network:
-    """Made by `load`. Safe to use from many threads."""
+    """Made by `load`. Safe to use from many threads.
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._outputs = dict(engine.model.outputs)
-        self._unranked = set(engine.model.unranked)
-        self._bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
-        weakref.finalize(self, engine.close).atexit = False
-        # With fixed shapes all can be planned and compiled now, and the outputs' shapes are certain.
-        if engine.is_static and (stage := engine.first_stage(engine.model.inputs)):
-            stage.give_back(stage.take())
-            for name, info in self._outputs.items() if not stage.trace.next else ():
-                y = stage.plan.graph.outputs[name]
-                self._outputs[name] = TensorInfo(y.shape, y.dtype, info.quantization)
-                self._unranked.discard(name)
+    It pickles as its model's content and the arguments of `load`. The copy opens its devices on first use.
+    """
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._start(settings, None)
+        self._adopt(engine)
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -40,12 +39,17 @@ class Network:
     @property
     def outputs(self) -> dict[str, TensorInfo]:
         """In the model's order. A symbolic size is a str."""
-        return dict(self._outputs)
+        return dict(self._engine.model.outputs)
 
     @property
     def backends(self) -> dict[str, str]:
         """The name of each backend's device, in order of preference."""
         return {backend.name: backend.device.name for backend in self._engine.backends}
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX file's `metadata_props`, or a TFLite file's description and signatures."""
+        return dict(self._engine.model.metadata)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays."""
@@ -55,17 +59,18 @@ class Network:
     def empty(self, name: str, shape: Sequence[int] | None = None) -> Array:
         """An array for an input or output, in memory that imports best. `shape` fixes symbolic sizes."""
         with self._engine.gate:
-            declared = self.inputs.get(name) or self._outputs.get(name)
+            declared = self.inputs.get(name) or self.outputs.get(name)
             if declared is None:
-                names = ", ".join(map(repr, [*self.inputs, *self._outputs]))
+                names = ", ".join(map(repr, [*self.inputs, *self.outputs]))
                 raise InputError(f"the model has no input or output {name!r}, only {names}")
             try:
                 sizes = tuple(map(index, declared.shape if shape is None else shape))
             except TypeError:
                 raise InputError(f"{name!r} is {declared}: give all its sizes as ints in shape=") from None
-            if shape is None and name in self._unranked:
+            unranked = name in self._engine.model.unranked
+            if shape is None and unranked:
                 raise InputError(f"the model does not give the shape of {name!r}: give it in shape=")
-            if min(sizes, default=0) < 0 or not (name in self._unranked or fits(sizes, declared.shape)):
+            if min(sizes, default=0) < 0 or not (unranked or fits(sizes, declared.shape)):
                 raise InputError(f"{name!r} is {declared}, which the shape {sizes} does not fit")
             info = TensorInfo(sizes, declared.dtype)
             if info.nbytes > limits.tensor_bytes:
@@ -86,9 +91,7 @@ class Network:
         Arrays are imported where they can be and otherwise copied, which `copy="never"` refuses.
         """
         with self._engine.gate:
-            binding = Binding(self, inputs, {} if outputs is None else outputs, copy)
-            self._bindings.add(binding)
-            return binding
+            return Binding(self, inputs, {} if outputs is None else outputs, copy)
 
     def reset_state(self) -> None:
         """Start the next run from fresh state. It matters only with `keep_state=True`."""
@@ -97,12 +100,62 @@ class Network:
 
     def close(self) -> None:
         """Wait for runs in progress, close all bindings and free the devices."""
-        for binding in list(self._bindings):
-            binding.close()
-        self._engine.close()
+        with self._opening:
+            self._closed = True
+        if self._opened:
+            self._opened.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._opening:
+            content = self._unopened
+        if content is None:
+            assert self._opened and self._opened.model.content
+            content = self._opened.model.content()
+        return pack(content, self._settings)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A scheduler unpickles tasks that it never runs, and a pool hangs if its worker fails to unpickle.
+        content, settings = unpack(state)
+        self._start(settings, content)
+
+    @property
+    def _engine(self) -> Engine:
+        return self._opened or self._open()
+
+    def _start(self, settings: Settings, unopened: Files | Graph | None) -> None:
+        self._settings, self._unopened = settings, unopened
+        self._opened: Engine | None = None
+        self._closed = False
+        self._opening: threading.Lock = threading.Lock()
+
+    def _open(self) -> Engine:
+        with self._opening:
+            if self._closed and not self._opened:
+                raise ArmpyError("the network is closed")
+            settings = self._settings
+            return self._opened or self._adopt(
+                open_engine(read(self._unopened, settings.signature), settings)
+            )
+
+    def _adopt(self, engine: Engine) -> Engine:
+        try:
+            engine.prepare()
+        except BaseException:
+            engine.close()
+            raise
+        weakref.finalize(self, engine.close).atexit = False
+        # The caller may go on to change the lists and dicts that it gave to `load`.
+        self._settings = replace(
+            self._settings,
+            backends=self._settings.backends and [backend.name for backend in engine.backends],
+            options={name: dict(options) for name, options in self._settings.options.items()},
+            outputs=self._settings.outputs and list(engine.model.outputs),
+        )
+        self._opened, self._unopened = engine, None
+        return engine

@@ -13,19 +13,19 @@ import armpy_core.backend
 ROOT = Path(__file__).parents[2]
 PUBLIC = {"armpy_core": armpy_core.__all__, "armpy_core.backend": armpy_core.backend.__all__}
 # Public too, but for users alone: a backend has no need of them.
-PUBLIC_FOR_EXAMPLES = ("armpy_core.compat", "armpy_core.testing")
+PUBLIC_FOR_EXAMPLES = ("armpy_core.compat", "armpy_core.testing", "armpy_core.tools")
 PLUGINS = {"armpy_cl", "armpy_ref"}
 
 # Each part of the core may import itself and the parts on earlier rows.
 LAYERS = [
-    {"errors", "_limits"},
+    {"errors", "_limits", "_text"},
     {"graph"},
     {"ops"},
     {"quantization"},
     {"readers", "passes", "backend"},
     {"runtime"},
     {"__init__"},
-    {"testing", "compat"},
+    {"testing", "compat", "tools"},
     {"cli"},
     {"__main__"},
 ]

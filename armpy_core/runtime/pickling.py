@@ -1,0 +1,89 @@
+"""What the pickle of a Network holds. It is a stored format: change it only with a new version."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from armpy_core.errors import ModelError
+from armpy_core.graph import Graph, Node, Quantization, Tensor, TensorInfo
+from armpy_core.graph.tensor import constant
+from armpy_core.readers.graphs import unfused
+from armpy_core.readers.model import Files
+from armpy_core.runtime.opening import Settings
+
+VERSION = 1
+
+
+def pack(content: Files | Graph, settings: Settings) -> dict[str, Any]:
+    """Python's and NumPy's own types alone, so that no class of ours is part of the format."""
+    state = {"version": VERSION, "settings": dict(vars(settings))}
+    if isinstance(content, Graph):
+        return state | {"graph": _pack_graph(content)}
+    return state | {"model": content.model, "weights": dict(content.weights)}
+
+
+def unpack(state: Mapping[str, Any]) -> tuple[Files | Graph, Settings]:
+    if state["version"] != VERSION:
+        raise ModelError(
+            f"this Network was pickled in format {state['version']}, but this armpy-core reads format "
+            f"{VERSION}: install the same armpy-core on both sides"
+        )
+    content = _unpack_graph(state["graph"]) if "graph" in state else Files(state["model"], state["weights"])
+    return content, Settings(**state["settings"])
+
+
+def _pack_graph(graph: Graph) -> dict[str, Any]:
+    """A tensor is known by its place in "tensors"."""
+    places: dict[Tensor, int] = {}
+
+    def place(tensor: Tensor) -> int:
+        return places.setdefault(tensor, len(places))
+
+    packed = {
+        "inputs": {name: place(x) for name, x in graph.inputs.items()},
+        "outputs": {name: place(y) for name, y in graph.outputs.items()},
+        "nodes": [
+            (node.op, node.name, [*map(place, node.inputs)], place(node.output), _pack_attrs(node.attrs))
+            for node in unfused(graph.nodes)
+        ],
+    }
+    tensors = [
+        (x.shape, x.dtype.name, _pack_quantization(x.info.quantization), x.value if x.is_constant else None)
+        for x in places
+    ]
+    return packed | {"tensors": tensors}
+
+
+def _unpack_graph(packed: Mapping[str, Any]) -> Graph:
+    tensors = []
+    for shape, dtype, parameters, value in packed["tensors"]:
+        info = TensorInfo(shape, dtype, parameters and Quantization(*parameters))
+        tensors.append(Tensor(info) if value is None else constant(np.asarray(value), info.quantization))
+    nodes = [
+        Node(op, tuple(tensors[x] for x in inputs), (tensors[output],), _unpack_attrs(attrs), name)
+        for op, name, inputs, output, attrs in packed["nodes"]
+    ]
+    inputs, outputs = (
+        {name: tensors[x] for name, x in packed[side].items()} for side in ("inputs", "outputs")
+    )
+    return Graph(inputs, outputs, tuple(nodes))
+
+
+def _pack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _pack_quantization(value) if key == "quantization" else value for key, value in attrs.items()
+    }
+
+
+def _unpack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: Quantization(*value) if key == "quantization" and value else value
+        for key, value in attrs.items()
+    }
+
+
+def _pack_quantization(quantization: Quantization | None) -> tuple[Any, ...] | None:
+    return (quantization.scale, quantization.zero_point, quantization.axis) if quantization else None
