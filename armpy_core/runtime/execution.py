@@ -13,6 +13,7 @@ from armpy_core.backend.contract import Workload
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.replacement import Configured, Replaceable, release_all
 from armpy_core.graph import Array, Node, Tensor
+from armpy_core.runtime.garbage import collector_paused
 from armpy_core.runtime.memory import Memory
 from armpy_core.runtime.plan import Plan
 from armpy_core.runtime.wiring import Slot, Wiring
@@ -95,6 +96,7 @@ class Execution:
             with suppress(Exception):
                 allocator.finish()
 
+    @collector_paused()
     def _create_workloads(self, progress: Progress | None) -> None:
         plan, wiring, places = self.plan, self.wiring, self.memory.places
         sockets = {(socket.backend, socket.root): socket for socket in (*self._inputs, *self._outputs)}
