@@ -86,7 +86,9 @@ def _attention(b: Rewriter, node: Node) -> Tensor | None:
         if not product or broadcast_shapes(scaled.shape, *(x.shape for x in mask)) != scaled.shape:
             continue
         q, keys = product.inputs
-        if q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]:
+        # The builder would take an attention of constants apart again, and this rule join it, without end.
+        varies = not all(x.is_constant for x in (q, keys, v, *mask))
+        if varies and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]:
             k = b.transpose(keys, perm=[*range(keys.ndim - 2), -1, -2])
             return b.attention(q, k, v, *mask, scale=scale if unscaled else 1)
     return None
