@@ -1,10 +1,11 @@
 """The node cases that come with the onnx package, through the onnx.backend interface."""
 
+import copy
 from functools import cache, partial
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_node_cases import judge, node_cases, run_armpy, run_onnxruntime
 from onnx_reader.oracle import noise, one_node
 
@@ -33,6 +34,23 @@ def faults(backend):
 def test_ref_gets_none_wrong_and_passes_more_than_onnx_runtime():
     assert not faults("ref")
     assert len(passes("ref")) > sum(judge(run_onnxruntime, case)[0] == "passed" for case in node_cases())
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("fed", [0, 1])
+def test_inputs_may_be_constants(fed):
+    """Real models have constants where the cases have inputs, and many lowerings treat the two apart."""
+
+    def run_with_constants(model, inputs):
+        model = copy.deepcopy(model)
+        for value, array in zip(model.graph.input[fed:], inputs[fed:], strict=True):
+            model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+        return run_armpy("ref", model, inputs[:fed])
+
+    # Constants fold step by step, and an expanded case in float16 then rounds more than its tolerance allows.
+    passed = {name for name in passes("ref") if fed or "expanded" not in name}
+    results = {case.name: judge(run_with_constants, case) for case in node_cases() if case.name in passed}
+    assert not {name: said for name, said in results.items() if said[0] != "passed"}
 
 
 def test_cl_passes_a_sample():

@@ -165,6 +165,11 @@ def test_scalars_and_empty_tensors(backend):
     assert_agrees(model, {"s": np.array(2, np.float32), "rows": noise(0, 3)}, backend)
 
 
+def test_attention_of_constants():
+    constants = {name: noise(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")}
+    assert_agrees(model_of([helper.make_node("Attention", list("qkv"), ["y"])], {}, ["y"], constants, 23), {})
+
+
 def test_an_empty_batch_can_be_flattened():
     assert run(*one_node("Reshape", noise(0, 3, 4), [0, -1]))[0].shape == (0, 12)
 
@@ -183,7 +188,8 @@ def test_float16_model(backend):
 
 
 def test_sequences_inside_a_graph():
-    model = parsed("""test (float[5, 2] x, int64 at) => (float[A, B] picked, float[C, D] joined, int64 length) {
+    model = parsed("""test (float[5, 2] x, int64 at)
+    => (float[A, B] picked, float[C, D] joined, int64 length) {
         two = Constant<value_int = 2>()
         parts = SplitToSequence(x, two)
         picked = SequenceAt(parts, at)
