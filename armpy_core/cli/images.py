@@ -30,7 +30,7 @@ class Normalization:
 
 def read_image(path: Path) -> Image:
     """The picture in RGB as a viewer shows it: upright, and on white where it is transparent."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with path.open("rb") as file:
         try:
@@ -40,7 +40,7 @@ def read_image(path: Path) -> Image:
                 image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
             white = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise InputError(f"{path} is not an image, and its name ends in neither .npy nor .npz") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image {path}: {error}") from None

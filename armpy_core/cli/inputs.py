@@ -24,10 +24,15 @@ _NUMPY_SUFFIXES = (".npy", ".npz")
 
 
 def sample_inputs(
-    network: Network, arguments: Sequence[str] | None, shapes: Sequence[str] | None
+    network: Network,
+    arguments: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    normalization: Normalization | None = None,
 ) -> dict[str, Array]:
     """The inputs that `arguments` give, and random values for the others. `shapes` are those of --shape."""
-    return random_inputs(network, parse_shapes(shapes), read_inputs(network, arguments, shapes))
+    return random_inputs(
+        network, parse_shapes(shapes), read_inputs(network, arguments, shapes, normalization)
+    )
 
 
 def read_inputs(

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
+from armpy_core.cli.images import Normalization
 from armpy_core.cli.output import progress_bar
 from armpy_core.errors import InputError
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.network import Network
+
+_T = TypeVar("_T")
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file.")]
 InputArguments = Annotated[
@@ -47,6 +50,15 @@ ShapeOption = Annotated[
 SignatureOption = Annotated[
     str | None, typer.Option("--signature", metavar="NAME", help="One of a TFLite file's signatures.")
 ]
+MeanOption = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="M[,M,M]", help="An image becomes (pixel - mean) * scale, from 0..255."),
+]
+ScaleOption = Annotated[
+    str | None,
+    typer.Option("--scale", metavar="S[,S,S]", help="A number or a fraction. With neither option: 1/255."),
+]
+BgrOption = Annotated[bool, typer.Option("--bgr", help="Give an image's channels as blue, green, red.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
@@ -69,6 +81,29 @@ def parse_options(values: Sequence[str] | None) -> dict[str, dict[str, Any]]:
             parsed = value.split(",") if "," in value else value
         options.setdefault(backend, {})[key] = parsed
     return options
+
+
+def options_of(backends: Sequence[str], options: Mapping[str, _T]) -> dict[str, _T]:
+    """For a command that loads a model more than once, the options that concern `backends`."""
+    return {name: each for name, each in options.items() if name in backends}
+
+
+def parse_normalization(mean: str | None, scale: str | None, bgr: bool) -> Normalization | None:
+    if mean is None and scale is None and not bgr:
+        return None
+    return Normalization(_numbers("--mean", mean), _numbers("--scale", scale), bgr)
+
+
+def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        fractions = [part.partition("/") for part in text.split(",")]
+        return tuple(float(above) / float(below if slash else 1) for above, slash, below in fractions)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(
+            f"{option} takes numbers such as 127.5 or 1/58.4,1/57.1,1/57.4, not {text!r}"
+        ) from None
 
 
 def parse_shapes(values: Sequence[str] | None) -> dict[str, tuple[int, ...]]:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import onnx
 
 
-@collector_paused()
 def load(
     model: str | os.PathLike[str] | bytes | onnx.ModelProto | Graph,
     backends: Sequence[str | object] | None = None,
@@ -40,4 +39,5 @@ def load(
     settings = Settings(
         backends, {} if options is None else options, precision, signature, keep_state, outputs
     )
-    return Network(open_engine(read(model, signature), settings, progress), settings)
+    with collector_paused():
+        return Network(open_engine(read(model, signature), settings, progress), settings)

@@ -112,12 +112,7 @@ class Network:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._opening:
-            content = self._unopened
-        if content is None:
-            assert self._opened and self._opened.model.content
-            content = self._opened.model.content()
-        return pack(content, self._settings)
+        return pack(self._content(), self._settings)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A scheduler unpickles tasks that it never runs, and a pool hangs if its worker fails to unpickle.
@@ -127,6 +122,13 @@ class Network:
     @property
     def _engine(self) -> Engine:
         return self._opened or self._open()
+
+    def _content(self) -> Files | Graph:
+        with self._opening:
+            if self._unopened:
+                return self._unopened
+        assert self._opened and self._opened.model.content
+        return self._opened.model.content()
 
     def _start(self, settings: Settings, unopened: Files | Graph | None) -> None:
         self._settings, self._unopened = settings, unopened

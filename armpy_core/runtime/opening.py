@@ -44,6 +44,16 @@ def open_engine(model: Model, settings: Settings, progress: Progress | None = No
         raise
 
 
+def usable_backends() -> list[str]:
+    """The names of those that open with their default options, the fastest first."""
+    opened: list[Backend] = []
+    try:
+        _open_all(opened, None, {}, "float32")
+        return [backend.name for backend in opened]
+    finally:
+        release_all(backend.close for backend in opened)
+
+
 def _with_outputs(model: Model, names: Sequence[str]) -> Model:
     if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
         raise InputError(f"outputs is a list of at least one tensor name, not {names!r}")

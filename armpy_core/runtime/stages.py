@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import threading
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from armpy_core.graph import Array, TensorInfo
 from armpy_core.passes import simplify
 from armpy_core.readers.model import Call, Model, OnHost
 from armpy_core.runtime.execution import Execution, Progress
+from armpy_core.runtime.garbage import collector_paused
 from armpy_core.runtime.plan import Plan
 from armpy_core.runtime.tracing import DecidersNeeded, Point, Trace, trace
 
@@ -67,6 +71,19 @@ class Stage:
             execution.close()
 
 
+class Observer(Protocol):
+    """Does each part of a run in the runtime's place, and so can record or time it."""
+
+    def run_stage(
+        self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]
+    ) -> dict[str, Array]: ...
+
+    def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]: ...
+
+
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
 class Stages:
     """The stages of one network. Those least recently used make room for new ones."""
 
@@ -84,12 +101,14 @@ class Stages:
 
     def run(self, point: Point, values: Mapping[str, Array]) -> dict[str, Array]:
         """The model's outputs, as new arrays. `values` are C-contiguous, and are not written."""
-        began = next(self._clock)
+        began, watcher = next(self._clock), observer.get()
         while True:
             stage = self.stage(point, values, began)
             execution = stage.take()
             try:
-                results = stage.run(execution, values)
+                results = (
+                    watcher.run_stage(stage, execution, values) if watcher else stage.run(execution, values)
+                )
             finally:
                 stage.give_back(execution)
             traced = stage.trace
@@ -101,7 +120,8 @@ class Stages:
                 return {name: results[name] for name in point.model.outputs}
             results.update((name, values[name]) for name in traced.carried)
             if traced.on_host:
-                results.update(self._run_on_host(*traced.on_host, traced.next, results))
+                on_host = partial(self._run_on_host, *traced.on_host, traced.next, results)
+                results.update(watcher.run_on_host(traced.on_host[0], on_host) if watcher else on_host())
             point, values = traced.next, results
 
     def stage(self, point: Point, values: Mapping[str, Array], began: int | None = None) -> Stage:
@@ -133,6 +153,7 @@ class Stages:
         while self._stages:
             self._stages.popitem()[1].retire()
 
+    @collector_paused()
     def _plan(
         self,
         key: Hashable,

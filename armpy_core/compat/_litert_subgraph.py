@@ -1,0 +1,159 @@
+"""One subgraph of a TFLite file as LiteRT presents it: numbered tensors that keep their values."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from armpy_core.compat._errors import BadArgument, BadCall
+from armpy_core.errors import InputError, ModelError
+from armpy_core.graph import Array, Shape, TensorInfo
+from armpy_core.readers.model import Model
+from armpy_core.readers.tflite.file import FileTensor
+from armpy_core.runtime.arrays import fits
+from armpy_core.runtime.network import Network
+from armpy_core.runtime.opening import Settings, open_engine
+
+
+class Subgraph:
+    """`inputs` and `outputs` give each public name's tensor index, in the subgraph's own order."""
+
+    def __init__(
+        self, model: Model, tensors: Sequence[FileTensor], settings: Settings, keep_all: bool
+    ) -> None:
+        self.tensors = tensors
+        sides = json.loads(model.metadata["tensors"])
+        self.inputs: dict[str, int] = {each["name"]: each["index"] for each in sides["inputs"]}
+        self.outputs: dict[str, int] = {each["name"]: each["index"] for each in sides["outputs"]}
+        self._results = (_intermediates(model, tensors) if keep_all else {}) | self.outputs
+        self._model, self._settings = model, replace(settings, outputs=list(self._results))
+        self._shapes: dict[int, Shape] = {}
+        self._arrays: dict[int, Array] = {}
+        self._network: Network | None = None
+
+    def details(self, tensor_index: int) -> dict[str, Any]:
+        tensor = self._tensor(tensor_index)
+        quantization, declared = tensor.info.quantization, tensor.info.shape
+        scales, zeros = (quantization.scale, quantization.zero_point) if quantization else ((), ())
+        shape = self._shape(tensor_index)
+        signature = [-1 if axis in tensor.dynamic_axes else size for axis, size in enumerate(declared)]
+        return {
+            "name": tensor.name,
+            "index": index(tensor_index),
+            "shape": np.array(shape, np.int32),
+            "shape_signature": np.array(signature if tensor.dynamic_axes else shape, np.int32),
+            "dtype": tensor.info.dtype.type,
+            "quantization": (scales[0], zeros[0]) if len(scales) == 1 else (0.0, 0),
+            "quantization_parameters": {
+                "scales": np.array(scales, np.float32),
+                "zero_points": np.array(zeros, np.int32),
+                "quantized_dimension": (quantization and quantization.axis) or 0,
+                "block_size": 0,
+            },
+            "sparsity_parameters": {},
+        }
+
+    def resize(self, tensor_index: int, sizes: Sequence[int], strict: bool) -> None:
+        tensor, shape = self._input(tensor_index), tuple(map(int, sizes))
+        if min(shape, default=0) < 0:
+            raise BadArgument(f"the shape {list(shape)} has a negative size")
+        declared = tuple(
+            "?" if axis in tensor.dynamic_axes else n for axis, n in enumerate(tensor.info.shape)
+        )
+        if strict and not fits(shape, declared):
+            raise BadCall(f"with strict, only the '?' of {list(declared)} may change, not to {list(shape)}")
+        if shape != self._shape(tensor_index):
+            self._shapes[tensor_index] = shape
+            if self._network:
+                self._network.close()
+            self._network = None
+
+    def allocate(self) -> None:
+        if self._network:
+            return
+        inputs = {
+            name: TensorInfo(self._shape(i), self.tensors[i].info.dtype, self.tensors[i].info.quantization)
+            for name, i in self.inputs.items()
+        }
+        try:
+            engine = open_engine(replace(self._model, inputs=inputs), self._settings)
+            network = Network(engine, self._settings)
+        except ModelError as error:
+            if not self._shapes:
+                raise
+            raise BadCall(f"the model cannot take {', '.join(map(str, inputs.values()))}: {error}") from None
+        for name, info in network.outputs.items():
+            if name not in engine.model.unranked and all(isinstance(size, int) for size in info.shape):
+                self._shapes[self._results[name]] = info.shape
+        self._arrays = {
+            i: np.zeros(self._shape(i), self.tensors[i].info.dtype)
+            for i in (*self.inputs.values(), *self._results.values())
+        }
+        self._network = network
+
+    def array(self, tensor_index: int) -> Array:
+        """The tensor's own memory."""
+        tensor = self._tensor(tensor_index)
+        if tensor.data is not None:
+            return tensor.data
+        if not self._network:
+            raise BadArgument("the tensors have no memory yet: call allocate_tensors() first")
+        if tensor_index not in self._arrays:
+            raise BadArgument(
+                f"tensor {tensor.name!r} is not kept: intermediate results need "
+                "experimental_preserve_all_tensors=True, and a name of their own"
+            )
+        return self._arrays[tensor_index]
+
+    def set(self, tensor_index: int, value: Any) -> None:
+        self._input(tensor_index)
+        target = self.array(tensor_index)
+        assert self._network
+        name = next(name for name, i in self.inputs.items() if i == tensor_index)
+        present = {name: self._arrays[i] for name, i in self.inputs.items()}
+        try:
+            target[...] = self._network._engine.signature.feeds(present | {name: value})[name]
+        except InputError as error:
+            raise BadArgument(str(error)) from None
+
+    def invoke(self) -> None:
+        if not self._network:
+            raise BadCall("the tensors have no memory yet: call allocate_tensors() first")
+        results = self._network.run({name: self._arrays[i] for name, i in self.inputs.items()})
+        for name, i in self._results.items():
+            self._arrays[i], self._shapes[i] = results[name], results[name].shape
+
+    def reset_variables(self) -> None:
+        if self._network:
+            self._network.reset_state()
+
+    def _shape(self, tensor_index: int) -> Shape:
+        return self._shapes.get(tensor_index, self.tensors[tensor_index].info.shape)
+
+    def _tensor(self, tensor_index: int) -> FileTensor:
+        if not 0 <= index(tensor_index) < len(self.tensors):
+            raise BadArgument(f"there is no tensor {tensor_index}: the subgraph has {len(self.tensors)}")
+        return self.tensors[tensor_index]
+
+    def _input(self, tensor_index: int) -> FileTensor:
+        tensor = self._tensor(tensor_index)
+        if tensor_index not in self.inputs.values():
+            raise BadArgument(f"tensor {tensor_index} is no input: those are {list(self.inputs.values())}")
+        return tensor
+
+
+def _intermediates(model: Model, tensors: Sequence[FileTensor]) -> dict[str, int]:
+    """The reader keeps a tensor's name unless another has it too."""
+    computed = {name for call in model.calls for name in call.outputs if name}
+    counts = Counter(tensor.name for tensor in tensors)
+    return {
+        tensor.name: i
+        for i, tensor in enumerate(tensors)
+        if tensor.name in computed and counts[tensor.name] == 1 and not tensor.is_variable
+    }

@@ -1,0 +1,166 @@
+"""Finds out where each node of a model runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from armpy_core.graph import Array, Graph, Node, Tensor, TensorInfo
+from armpy_core.readers.model import Call
+from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.network import Network
+from armpy_core.runtime.stages import Stage
+from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
+from armpy_core.tools.observing import HOST, Watcher, model_names
+from armpy_core.tools.samples import random_inputs
+
+_MOVES_NO_DATA = ("reshape", "transpose")  # Once a transpose has been cancelled.
+_MODES_FROM_WORST = ("copied", "pinned", "shared")
+
+
+def inspect(network: Network, inputs: Mapping[str, Any] | None = None) -> Inspection:
+    """Where each node runs for these inputs, by default random ones, and what is copied between backends."""
+    inputs = random_inputs(network) if inputs is None else inputs
+    network.run(inputs)
+    survey = _Survey(network)
+    results = survey.watch(network, inputs)
+    feeds = network._engine.signature.feeds(inputs)
+    steps = [node for stage in survey.stages for _, node in stage.plan.steps]
+    return Inspection(
+        inputs=_actual(network.inputs, feeds),
+        outputs=_actual(network.outputs, results),
+        backends=network.backends,
+        nodes=survey.nodes(),
+        workloads=tuple(survey.workloads),
+        copies=tuple(survey.copies),
+        weight_bytes=sum(x.info.nbytes for x in {x for node in steps for x in node.inputs if x.is_constant}),
+        working_bytes=sum(stage.nbytes for stage in survey.stages),
+    )
+
+
+def _actual(declared: Mapping[str, TensorInfo], arrays: Mapping[str, Array]) -> dict[str, TensorInfo]:
+    return {
+        name: TensorInfo(arrays[name].shape, arrays[name].dtype, info.quantization)
+        for name, info in declared.items()
+    }
+
+
+class _Survey(Watcher):
+    """Notes each stage and each call on the host, once however often a loop repeats it."""
+
+    def __init__(self, network: Network) -> None:
+        self.stages: dict[Stage, None] = {}
+        self.workloads: list[WorkloadReport] = []
+        self.copies: list[CopyReport] = []
+        self._model = network._engine.model
+        self._host_calls: set[Call] = set()
+        self._origins: dict[str, int | str] = {name: name for name in self._model.inputs}
+
+    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if stage not in self.stages:
+            self._add_workloads(stage)
+            self._add_crossings(stage, execution)
+            self._add_ports(stage)
+            self.stages[stage] = None
+        return stage.run(execution, feeds)
+
+    def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+        results = run()
+        if call not in self._host_calls:
+            self._host_calls.add(call)
+            reads = _distinct(map(self._origins.get, call.inputs))
+            types = tuple(str(TensorInfo(y.shape, y.dtype)) for y in results.values())
+            writes = tuple(name for name in results if name in self._model.outputs)
+            self._origins.update(dict.fromkeys(results, len(self.workloads)))
+            stage = len(self.stages) - 1
+            self.workloads.append(WorkloadReport(stage, HOST, "python", (call.name,), types, reads, writes))
+        return results
+
+    def nodes(self) -> tuple[NodeReport, ...]:
+        """The model's nodes in its order, and then those of the branches and loops that ran."""
+        places: dict[str, list[int]] = defaultdict(list)
+        for i, workload in enumerate(self.workloads):
+            for name in workload.nodes:
+                places[name].append(i)
+        fates = {
+            name: "fused" if any(len(self.workloads[i].nodes) > 1 for i in own) else "runs"
+            for name, own in places.items()
+        }
+        declined: dict[str, dict[str, str]] = defaultdict(dict)
+        for stage in self.stages:
+            for name, heir in _heirs(
+                stage.trace.graph, set(model_names(n for _, n in stage.plan.steps))
+            ).items():
+                if name not in fates:
+                    fates[name] = "merged" if heir else "view"
+                    places[name] = places[heir] if heir else []
+            for node, refusals in stage.plan.placement.refusals.items():
+                declined[node.name] |= refusals
+        reports = []
+        for name in _distinct([*(call.name for call in self._model.calls), *fates]):
+            backends = _distinct(self.workloads[i].backend for i in places[name])
+            reasons = {key: reason for key, reason in declined[name].items() if (key,) != backends}
+            reports.append(NodeReport(name, fates.get(name, "folded"), backends, (*places[name],), reasons))
+        return tuple(reports)
+
+    def _add_workloads(self, stage: Stage) -> None:
+        plan = stage.plan
+        origins: dict[Tensor, int | str | None] = {
+            x: self._origins.get(name) for name, x in plan.graph.inputs.items()
+        }
+        ports = {port.name: port.root for port in plan.ports if port.is_output}
+        for backend, node in plan.steps:
+            reads = _distinct(origins.get(plan.root(x)) for x in node.inputs)
+            made = [name for name, root in ports.items() if root in node.outputs]
+            origins.update(dict.fromkeys(node.outputs, len(self.workloads)))
+            self._origins.update(dict.fromkeys(made, len(self.workloads)))
+            types = tuple(str(y.info) for y in node.outputs)
+            writes = tuple(name for name in made if name in self._model.outputs)
+            self.workloads.append(
+                WorkloadReport(
+                    len(self.stages), backend.name, node.op, model_names([node]), types, reads, writes
+                )
+            )
+
+    def _add_crossings(self, stage: Stage, execution: Execution) -> None:
+        makers = {y: node.name for _, node in stage.plan.steps for y in node.outputs}
+        for y, (source, readers) in stage.plan.crossings.items():
+            for reader in readers:
+                links = [execution.memory.crossing_links[backend, y] for backend in (source, reader)]
+                mode = min((link.mode for link in links), key=_MODES_FROM_WORST.index)
+                reason = "; ".join(link.reason for link in links if link.mode == mode)
+                self.copies.append(
+                    CopyReport(makers[y], source.name, reader.name, y.info.nbytes, mode, reason)
+                )
+
+    def _add_ports(self, stage: Stage) -> None:
+        """What leaves or enters a stage, other than the model's own inputs and outputs."""
+        checked = {name for name, _, _ in stage.output_checks}
+        for name, is_output, backend, _, info in stage.plan.ports:
+            if name not in (self._model.outputs if is_output else self._model.inputs):
+                origin = self._origins.get(name)
+                node = self.workloads[origin].nodes[-1] if isinstance(origin, int) else name
+                source, target = (backend.name, HOST) if is_output else (HOST, backend.name)
+                reason = "indices are checked" if name in checked else "the model is cut into stages here"
+                self.copies.append(CopyReport(node, source, target, info.nbytes, "copied", reason))
+
+
+def _heirs(original: Graph, running: set[str]) -> dict[str, str | None]:
+    """For each name that the shared rewrites removed, the name that does its work; None if there is none."""
+    heirs: dict[Node, str | None] = {}
+    for node in reversed(original.nodes):
+        later = (heirs[consumer] for consumer in original.consumers(node.output))
+        heirs[node] = node.name if node.name in running else next(filter(None, later), None)
+    result: dict[str, str | None] = {}
+    for node in original.nodes:
+        # A batch norm folds into the weights before it. Every other rule keeps the name of its last node.
+        if node.op == "batch_norm" and (producer := original.producer(node.inputs[0])):
+            heirs[node] = heirs[producer] if node.name not in running else node.name
+        if node.name not in running:
+            result[node.name] = result.get(node.name) or (None if node.op in _MOVES_NO_DATA else heirs[node])
+    return result
+
+
+def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(item for item in dict.fromkeys(items) if item is not None)

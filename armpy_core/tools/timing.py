@@ -1,0 +1,109 @@
+"""Times a model from its file to its steady state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from armpy_core.graph import Graph, TensorInfo
+from armpy_core.readers import read
+from armpy_core.runtime.execution import Progress
+from armpy_core.runtime.network import Network
+from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.tools.observing import require_runs
+from armpy_core.tools.samples import random_inputs
+
+if TYPE_CHECKING:
+    import onnx
+
+_WARM_UP_RUNS = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Wall times in seconds. `min` and the fields after it describe the steady runs."""
+
+    backends: dict[str, str]
+    shapes: dict[str, tuple[int, ...]]
+    runs: int
+    load: float
+    compile: float
+    first: float
+    min: float
+    median: float
+    mean: float
+    p90: float
+    p99: float
+    max: float
+
+
+def bench(
+    model: str | os.PathLike[str] | bytes | onnx.ModelProto | Graph,
+    backends: Sequence[str | object] | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    precision: str = "float32",
+    *,
+    signature: str | None = None,
+    inputs: Mapping[str, Any] | Callable[[Network], Mapping[str, Any]] = random_inputs,
+    runs: int = 30,
+    progress: Progress | None = None,
+) -> Timing:
+    """Load as `load` does, and time that, compiling, the first run and `runs` steady runs.
+
+    `inputs` are arrays, or a function of the network that gives them. `progress` counts workloads as they
+    are compiled, and then runs. What is compiled only once data is known counts towards the first run.
+    """
+    require_runs(runs)
+    settings = Settings(backends, options or {}, precision, signature)
+    start = perf_counter()
+    engine = open_engine(read(model, signature), settings, progress)
+    loaded = perf_counter()
+    with Network(engine, settings) as network:
+        compiling = perf_counter() - loaded
+        feeds = engine.signature.feeds(inputs(network) if callable(inputs) else inputs)
+        infos = {name: TensorInfo(x.shape, x.dtype) for name, x in feeds.items()}
+
+        def compile_for_inputs() -> None:
+            if stage := engine.first_stage(infos):
+                stage.give_back(stage.take())
+
+        def run() -> None:
+            network.run(feeds)
+
+        compiling += _seconds(compile_for_inputs)
+        first = _seconds(run)
+        for _ in range(_WARM_UP_RUNS):
+            run()
+        steady = []
+        for done in range(1, runs + 1):
+            steady.append(_seconds(run))
+            if progress:
+                progress(done, runs)
+        least, median, p90, p99, most = np.percentile(steady, [0, 50, 90, 99, 100]).tolist()
+        shapes = {name: info.shape for name, info in infos.items()}
+        mean = sum(steady) / runs
+        return Timing(
+            network.backends,
+            shapes,
+            runs,
+            loaded - start,
+            compiling,
+            first,
+            least,
+            median,
+            mean,
+            p90,
+            p99,
+            most,
+        )
+
+
+def _seconds(work: Callable[[], None]) -> float:
+    start = perf_counter()
+    work()
+    return perf_counter() - start
