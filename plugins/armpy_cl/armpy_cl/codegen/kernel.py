@@ -1,0 +1,172 @@
+"""Collects a kernel's parameters and generated functions, and describes its launch. Nothing here compiles."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from armpy_cl.codegen.expression import Expression
+from armpy_cl.codegen.region import Region
+from armpy_cl.codegen.types import CType, ctype
+from armpy_cl.codegen.views import View, identity
+from armpy_core.backend import Array, Tensor
+
+
+class Packed(NamedTuple):
+    """A constant, rearranged by `pack`. `form` tells one arrangement from another."""
+
+    constant: Tensor
+    dtype: np.dtype[Any]
+    form: Hashable
+    pack: Callable[[Array], Array]
+
+
+class Zeros(NamedTuple):
+    """A buffer of at least this many zero bytes."""
+
+    nbytes: int
+
+
+# A Tensor that is no constant, input or output of the workload is scratch memory between its launches.
+Argument: TypeAlias = Tensor | Packed | Zeros | np.generic
+
+
+class Source(NamedTuple):
+    """All that a program's text depends on."""
+
+    template: str
+    settings: tuple[tuple[str, Any], ...]
+    parameters: tuple[tuple[str, str], ...]
+    constants: tuple[tuple[str, int], ...]
+    helpers: tuple[tuple[str, CType], ...]
+    functions: tuple[str, ...]
+
+
+class Launch(NamedTuple):
+    source: Source
+    arguments: tuple[Argument, ...]
+    groups: tuple[int, ...]
+    group_size: int
+
+
+class Kernel:
+    def __init__(self, region: Region | None = None) -> None:
+        self._producers = region.producers if region else {}
+        self._parameters: list[tuple[str, str]] = []
+        self._arguments: list[Argument] = []
+        self._buffers: dict[Tensor, str] = {}
+        self._constants: dict[str, int] = {}
+        self._helpers: dict[tuple[str, CType], None] = {}
+        self._functions: list[str] = []
+        self._variables = itertools.count()
+
+    def sizes(self, compiled_in: bool = False, **sizes: int) -> None:
+        """Name ints for the template. They are arguments, so that a new size needs no new program."""
+        if compiled_in:
+            self._constants.update(sizes)
+        else:
+            for name, value in sizes.items():
+                self._parameter("const int", np.int32(value), name)
+
+    def pointer(
+        self, name: str, memory: Tensor | Packed | Zeros, dtype: Any = None, writable: bool = False
+    ) -> str:
+        """Name a buffer for the template."""
+        stored = ctype(memory.dtype if dtype is None else dtype).stored  # type: ignore[union-attr]
+        return self._parameter(f"global {'' if writable else 'const '}{stored} *restrict", memory, name)
+
+    def reader(
+        self, name: str, tensor: Tensor, coordinates: Mapping[str, int], lanes: int, index: View | None = None
+    ) -> None:
+        """Define `name(ARGUMENTS, *coordinates)`, which gives elements of `tensor`, through `index`."""
+        expression = Expression(self, self._producers, coordinates, lanes)
+        value = expression.value(tensor, (index or identity(math.prod(coordinates.values())),))
+        self._function(ctype(tensor.dtype, lanes), name, coordinates, [*expression.lines, f"return {value};"])
+
+    def mapping(self, name: str, index: View, size: int) -> None:
+        """Define `name(ARGUMENTS, i)`, which applies `index` to an int below `size`."""
+        expression = Expression(self, {}, {"i": size}, 1)
+        address = expression.address((index,))
+        self._function("int", name, {"i": size}, [*expression.lines, f"return {address.code};"])
+
+    def writer(
+        self,
+        name: str,
+        given: Tensor | None,
+        output: Tensor,
+        coordinates: Mapping[str, int],
+        lanes: int,
+        index: View | None = None,
+    ) -> None:
+        """Define `name(ARGUMENTS, *coordinates, value)`, which computes and stores elements of `output` from
+        those of `given`. `index` leads from the coordinates to the output.
+        """
+        expression = Expression(self, self._producers, coordinates, lanes, {given: "value"} if given else {})
+        at = (index or identity(math.prod(coordinates.values())),)
+        last = self._producers.get(output) if output is not given else None
+        # Storing as float16 rounds anyway.
+        narrows = (
+            last and last.op == "cast" and (last.inputs[0].dtype, output.dtype) == (np.float32, np.float16)
+        )
+        expression.store(output, at, expression.value(last.inputs[0] if last and narrows else output, at))
+        value = [f"{ctype(given.dtype, lanes)} value"] if given else []
+        self._function("void", name, coordinates, expression.lines, *value)
+
+    def launch(
+        self, template: str, groups: tuple[int, ...], group_size: int = 1, **settings: Hashable
+    ) -> Launch:
+        """Work-groups are one-dimensional. `settings` are the template's variables."""
+        source = Source(
+            template,
+            tuple(settings.items()),
+            tuple(self._parameters),
+            tuple(self._constants.items()),
+            tuple(self._helpers),
+            tuple(self._functions),
+        )
+        return Launch(source, tuple(self._arguments), groups, group_size)
+
+    def helper(self, name: str, t: CType) -> str:
+        """The name of a function from templates/functions.cl.j2."""
+        t = ctype(t.held, t.lanes)
+        for needed in _HELPERS_USED.get(name, ()):
+            self.helper(needed, t)
+        self._helpers[name, t] = None
+        return f"{name}_{t}"
+
+    def buffer(self, tensor: Tensor, writable: bool = False) -> str:
+        if tensor not in self._buffers:
+            self._buffers[tensor] = self.pointer(f"p{len(self._parameters)}", tensor, writable=writable)
+        return self._buffers[tensor]
+
+    def number(self, value: int) -> str:
+        return self._parameter("const int", np.int32(value), f"n{len(self._parameters)}")
+
+    def stride(self, value: int) -> str:
+        return str(value) if value in (0, 1) else self.number(value)
+
+    def scalar(self, value: Array, name: str = "") -> str:
+        t = ctype(value.dtype)
+        number = t.held.type(-value.item() if t.kind == "b" else value.item())
+        return self._parameter(f"const {t}", number, name or f"c{len(self._parameters)}")
+
+    def variable(self) -> str:
+        return f"v{next(self._variables)}"
+
+    def _parameter(self, declared: str, argument: Argument, name: str) -> str:
+        self._parameters.append((declared, name))
+        self._arguments.append(argument)
+        return name
+
+    def _function(
+        self, result: CType | str, name: str, coordinates: Mapping[str, int], lines: list[str], *more: str
+    ) -> None:
+        parameters = ", ".join(["PARAMETERS", *(f"int {each}" for each in coordinates), *more])
+        self._functions.append("\n    ".join([f"INLINE {result} {name}({parameters}) {{", *lines]) + "\n}")
+
+
+_HELPERS_USED = {"sigmoid": ("exp",), "gelu": ("erf",), "gelu_by_tanh": ("exp",)}

@@ -1,0 +1,1 @@
+"""Drivers, programs, memory and launches: all that talks to pyopencl."""

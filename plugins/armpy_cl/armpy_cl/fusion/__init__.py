@@ -1,0 +1,12 @@
+"""Rewrites a graph into nodes that are one workload each."""
+
+from armpy_cl.fusion.grouping import group
+from armpy_cl.fusion.half_storage import store_in_half
+from armpy_cl.fusion.siblings import merge_projections
+from armpy_cl.target import Target
+from armpy_core import Graph
+
+
+def rewrite(graph: Graph, target: Target) -> Graph:
+    graph = group(merge_projections(graph))
+    return store_in_half(graph, target) if target.half_storage else graph

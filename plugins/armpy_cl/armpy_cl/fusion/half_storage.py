@@ -1,0 +1,2 @@
+def store_in_half(graph, target):
+    return graph

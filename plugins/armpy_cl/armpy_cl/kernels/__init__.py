@@ -1,0 +1,32 @@
+"""Turns a node, fused or not, into launches. Each module here plans one family of kernels."""
+
+from collections.abc import Callable
+
+from armpy_cl.codegen.formulas import ELEMENTWISE_OPS
+from armpy_cl.codegen.kernel import Launch
+from armpy_cl.codegen.region import Region
+from armpy_cl.codegen.views import VIEW_OPS
+from armpy_cl.kernels import attention, convolution, maps, matmul, reductions, scans, windows
+from armpy_cl.target import Target
+from armpy_core.backend import Node
+
+# What an expression can compute, anywhere in a kernel.
+EXPRESSION_OPS = ELEMENTWISE_OPS | VIEW_OPS | {"gather", "pad", "concat"}
+
+# What needs a kernel of its own. A fused node has at most one of these, its anchor.
+ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
+    "matmul": matmul.plan,
+    "conv2d": convolution.plan,
+    "attention": attention.plan,
+    "scatter": scans.plan_scatter,
+    **dict.fromkeys(("max_pool2d", "sum_pool2d"), windows.plan),
+    **dict.fromkeys(("softmax", "layer_norm"), reductions.plan_normalization),
+    **dict.fromkeys(reductions.COMBINATIONS, reductions.plan),
+    **dict.fromkeys(("argmax", "argmin", "cumsum"), scans.plan),
+}
+
+
+def launches_of(node: Node, target: Target) -> list[Launch]:
+    nodes = node.subgraph.nodes if node.subgraph else (node,)
+    anchor = next((each for each in nodes if each.op in ANCHORS), None)
+    return (ANCHORS[anchor.op] if anchor else maps.plan)(Region(nodes, anchor), target)

@@ -1,0 +1,60 @@
+"""Kernels that are nothing but an expression: elementwise chains and movements."""
+
+from armpy_cl.codegen.kernel import Kernel, Launch
+from armpy_cl.codegen.region import Region
+from armpy_cl.target import Target, ceil_div
+from armpy_core import TensorInfo
+from armpy_core.backend import Node, Tensor, is_elementwise
+
+MOST_PARTS = 8
+ELEMENTS_PER_CPU_ITEM = 4096
+
+
+def plan(region: Region, target: Target) -> list[Launch]:
+    nodes = list(region.producers.values())
+    if wide := next((n for n in nodes if n.op == "concat" and len(n.inputs) > MOST_PARTS), None):
+        return _concat_in_rounds(nodes, wide, target)
+    return [launch(region, region.output, target)]
+
+
+def launch(region: Region, output: Tensor, target: Target) -> Launch:
+    """Compute `output`, which is any tensor that the region's expressions can."""
+    width = _row_width(region, output)
+    rows, lanes = output.size // width, target.lanes(width, *region.dtypes, output.dtype)
+    kernel = Kernel(region)
+    kernel.sizes(rows=rows, width=width)
+    kernel.writer("compute", None, output, {"row": rows, "col": width}, lanes)
+    threads = target.group_size(256)
+    if target.cpu_schedule:
+        pieces, rows_per_item = max(width // ELEMENTS_PER_CPU_ITEM, 1), max(ELEMENTS_PER_CPU_ITEM // width, 1)
+        cols_per_item = ceil_div(width, pieces * lanes) * lanes
+        kernel.sizes(rows_per_item=rows_per_item, cols_per_item=cols_per_item)
+        groups: tuple[int, ...] = (ceil_div(width, cols_per_item), ceil_div(rows, rows_per_item))
+    else:
+        groups = (ceil_div(output.size // lanes, threads),)
+    return kernel.launch("map", groups, threads, cpu=target.cpu_schedule, lanes=lanes)
+
+
+def _row_width(region: Region, output: Tensor) -> int:
+    """All of the tensor where nothing moves or broadcasts; else its last axis, along which strides hold."""
+    is_flat = all(
+        (node.op == "reshape" or is_elementwise(node))
+        and all(x.size in (1, output.size) for x in node.inputs)
+        for node in region.producers.values()
+    )
+    return output.size if is_flat else next((size for size in reversed(output.shape) if size > 1), 1)
+
+
+def _concat_in_rounds(nodes: list[Node], wide: Node, target: Target) -> list[Launch]:
+    """A kernel has room for only so many arguments, so a few parts at a time are joined in scratch memory."""
+    axis, shape = wide.attrs["axis"], list(wide.output.shape)
+    before, after = nodes[: nodes.index(wide)], nodes[nodes.index(wide) + 1 :]
+    launches, joined = [], []
+    for start in range(0, len(wide.inputs), MOST_PARTS):
+        parts = wide.inputs[start : start + MOST_PARTS]
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        joined.append(Tensor(TensorInfo(shape, wide.output.dtype)))
+        launches.append(
+            launch(Region([*before, Node("concat", parts, (joined[-1],), wide.attrs)]), joined[-1], target)
+        )
+    return launches + plan(Region([Node("concat", tuple(joined), wide.outputs, wide.attrs), *after]), target)

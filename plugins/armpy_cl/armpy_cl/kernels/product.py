@@ -1,0 +1,109 @@
+"""What matmul and convolution have in common, as templates/product.cl.j2 describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armpy_cl.codegen.kernel import Kernel
+from armpy_cl.codegen.region import Region
+from armpy_cl.codegen.types import ctype
+from armpy_cl.codegen.views import View
+from armpy_cl.target import ceil_power_of_two
+from armpy_core import TensorInfo
+from armpy_core.backend import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Left:
+    """Element (z, row, channel) is at `batch` of z, plus each of the others times its stride."""
+
+    memory: Tensor
+    batch: View
+    row: int
+    channel: int
+
+
+@dataclass(frozen=True)
+class Right:
+    """`count` matrices, of which `batch` picks one for each z.
+
+    A constant's value becomes [count, k, col] by `matrices`, which `form` names. Any other tensor is read at
+    `index` of the same coordinates.
+    """
+
+    tensor: Tensor
+    count: int
+    batch: View
+    index: View
+    matrices: Callable[[Array], Array]
+    form: Hashable
+
+
+@dataclass(frozen=True)
+class Product:
+    """The region's expression turns `sums` into its output, in which (z, row, col) is at `index`.
+
+    `window` has a convolution's further sizes, by their names in the templates.
+    """
+
+    region: Region
+    sums: Tensor
+    output: Tensor
+    index: View | None
+    batch: int
+    rows: int
+    columns: int
+    channels: int
+    a: Left
+    b: Right
+    window: Mapping[str, int] | None = None
+
+    @property
+    def inner(self) -> int:
+        """The length of each sum."""
+        return self.channels * (
+            self.window["window_height"] * self.window["window_width"] if self.window else 1
+        )
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """What sums are held in."""
+        return ctype(self.sums.dtype).held
+
+    @property
+    def name(self) -> str:
+        """The problem, for tuning. Similar numbers of rows share a name."""
+        rows = f"{self.batch}x{ceil_power_of_two(self.rows)}"
+        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {self.inner // self.channels}x{self.channels}"
+
+    def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:
+        """A kernel with all parameters but B. Sizes that only weights decide may be compiled in."""
+        kernel, window = Kernel(self.region), dict(self.window or {})
+        of_weights = {name: window.pop(name) for name in _OF_WEIGHTS if name in window}
+        kernel.sizes(
+            shapes_compiled_in, columns=self.columns, channels=self.channels, inner=self.inner, **of_weights
+        )
+        kernel.sizes(rows=self.rows, a_row=self.a.row, **window)
+        kernel.sizes(self.a.channel == 1, a_channel=self.a.channel)
+        kernel.pointer("a", self.a.memory)
+        kernel.mapping("a_batch", self.a.batch, self.batch)
+        kernel.mapping("b_batch", self.b.batch, self.batch)
+        coordinates = {"z": self.batch, "row": self.rows, "col": self.columns}
+        kernel.writer("finish", self.sums, self.output, coordinates, out_lanes, self.index)
+        return kernel
+
+    def packing_kernel(self, elements: int, lanes: int) -> tuple[Kernel, Tensor]:
+        """For a B that is no constant: a kernel that reads it, and the scratch memory to pack it into."""
+        kernel, packed = Kernel(self.region), Tensor(TensorInfo((self.b.count, elements), self.dtype))
+        kernel.sizes(inner=self.inner, columns=self.columns)
+        kernel.pointer("packed", packed, writable=True)
+        coordinates = {"z": self.b.count, "k": self.inner, "col": self.columns}
+        kernel.reader("source", self.b.tensor, coordinates, lanes, self.b.index)
+        return kernel, packed
+
+
+_OF_WEIGHTS = ("window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x")

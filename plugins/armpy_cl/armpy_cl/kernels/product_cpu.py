@@ -1,0 +1,108 @@
+"""The CPU schedule of a product: register tiles over packed panels."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armpy_cl.codegen.kernel import Launch, Packed, Zeros
+from armpy_cl.codegen.types import ctype
+from armpy_cl.kernels.product import Product
+from armpy_cl.target import Target, ceil_div
+from armpy_core.backend import Array, Tensor
+
+_CACHE_LINE = 64
+_BLOCK_BYTES = 192 << 10  # Of A for one work-item: well inside any second-level cache.
+
+
+class Tile(NamedTuple):
+    tile_rows: int
+    vectors: int
+
+
+def plan(p: Product, target: Target) -> list[Launch]:
+    t = ctype(p.dtype, target.lanes(p.columns, p.dtype))
+    tile = target.choose(p.name, _tiles(p, t.lanes, target))
+    width = tile.vectors * t.lanes
+    panels, pairs = ceil_div(p.columns, width), _in_pairs(p, t.lanes, target)
+    panel_size = p.inner // (1 + pairs) * width
+
+    kernel, launches = p.kernel(t.lanes, shapes_compiled_in=False), []
+    b: Packed | Tensor
+    if p.b.tensor.is_constant:
+        pack = partial(_pack, p.b.matrices, p.dtype, t.lanes, tile.vectors, pairs)
+        b = Packed(p.b.tensor, p.dtype, (p.b.form, "panels", t.lanes, tile.vectors, pairs), pack)
+    else:
+        packer, b = p.packing_kernel(panels * panel_size, t.lanes)
+        launches.append(packer.launch("pack", (panels, p.b.count), cpu=True, t=t, vectors=tile.vectors))
+    kernel.pointer("b", b)
+    if p.window:
+        kernel.pointer(
+            "zeros", Zeros(p.channels * max(p.a.channel, 1) * p.a.memory.dtype.itemsize), p.a.memory.dtype
+        )
+
+    block_rows = _block_rows(p, tile, panels, target)
+    blocks = ceil_div(p.rows, block_rows)
+    # Neighbouring work-items run on one core, so they should share the larger operand.
+    by_panel = p.inner * p.columns > p.rows * p.channels
+    kernel.sizes(panels=panels, panel_size=panel_size, blocks=blocks, block_rows=block_rows)
+    kernel.sizes(panel_period=blocks if by_panel else 1, block_period=1 if by_panel else panels)
+    tiles_per_item = ceil_div(min(block_rows, p.rows), tile.tile_rows)
+    kernel.sizes(ahead_step=min(ceil_div(width * p.dtype.itemsize, tiles_per_item), _CACHE_LINE))
+    settings = {"a_type": ctype(p.a.memory.dtype).stored, "b_type": t.scalar, "window": bool(p.window)}
+    groups = (panels * blocks, p.batch)
+    return [
+        *launches,
+        kernel.launch("product_cpu", groups, t=t, pairs=pairs, prefetch=True, **settings, **tile._asdict()),
+    ]
+
+
+def _tiles(p: Product, lanes: int, target: Target) -> list[Tile]:
+    """The quickest first. Beside the sums, registers must hold a row of B and one value of A."""
+    tiles = []
+    for vectors in (4, 3, 2, 1):
+        most = min((target.vector_registers - vectors - 2) // vectors, 8)
+        tiles += [Tile(rows, vectors) for rows in range(most, 0, -1) if rows > most - 3 or rows == 1]
+
+    def cost(tile: Tile) -> float:
+        # A matmul's rows vary with its input, and must not each get a program.
+        rows = ceil_div(p.rows, tile.tile_rows) if p.window or p.rows == 1 else 1 / tile.tile_rows
+        sums, loads = tile.tile_rows * tile.vectors, tile.tile_rows + tile.vectors
+        return rows * ceil_div(p.columns, tile.vectors * lanes) * (max(sums, loads, 8) + loads / 4)
+
+    return sorted(tiles, key=cost)
+
+
+def _block_rows(p: Product, tile: Tile, panels: int, target: Target) -> int:
+    """As many as fit the cache, if that leaves every core several work-items."""
+    tiles = ceil_div(p.rows, tile.tile_rows)
+    fitting = max(_BLOCK_BYTES // ((p.channels + p.columns // 4) * p.dtype.itemsize * tile.tile_rows), 8)
+    blocks = max(ceil_div(tiles, fitting), min(ceil_div(4 * target.compute_units, panels * p.batch), tiles))
+    if blocks * panels * p.batch % target.compute_units and blocks < tiles:
+        blocks += 1
+    return ceil_div(tiles, blocks) * tile.tile_rows
+
+
+def _in_pairs(p: Product, lanes: int, target: Target) -> bool:
+    b = p.b.tensor
+    fits = (
+        p.a.memory.dtype == np.int16
+        and b.is_constant
+        and np.can_cast(b.dtype, np.int16)
+        and p.dtype == np.int32
+    )
+    return target.multiplies_pairs and fits and lanes >= 4 and p.a.channel == 1 and p.channels % 2 == 0
+
+
+def _pack(matrices: Any, dtype: np.dtype[Any], lanes: int, vectors: int, pairs: bool, value: Array) -> Array:
+    """[count, panel, k, column of the panel]. The last vectors overlap earlier ones, as the kernel expects."""
+    b: Array = matrices(value)
+    count, inner, columns = b.shape
+    width = vectors * lanes
+    if columns % width:
+        starts = np.minimum(np.arange(0, ceil_div(columns, width) * width, lanes), columns - lanes)
+        b = b[:, :, (starts[:, None] + np.arange(lanes)).ravel()]
+    if pairs:
+        paired = b.reshape(count, inner // 2, 2, -1, width).transpose(0, 3, 1, 4, 2)
+        return np.ascontiguousarray(paired, np.int16).view(dtype)
+    return b.reshape(count, inner, -1, width).transpose(0, 2, 1, 3)

@@ -1,0 +1,95 @@
+"""Depthwise convolution and pooling."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from armpy_cl.codegen.kernel import Kernel, Launch, Packed
+from armpy_cl.codegen.region import Region
+from armpy_cl.codegen.types import ctype, lowest
+from armpy_cl.target import Target, ceil_div, ceil_power_of_two
+from armpy_core.backend import Array, Node
+
+_MOST_UNROLLED_TAPS = 25
+
+
+class Step(NamedTuple):
+    pixels: int
+
+
+def is_depthwise(node: Node) -> bool:
+    """With constant weights. Any other convolution is a product for each group."""
+    x, weights = node.inputs
+    return weights.is_constant and 1 < node.attrs["groups"] == x.shape[3] == weights.shape[0]
+
+
+def sizes(node: Node) -> dict[str, int]:
+    """The geometry of a convolution or a pool, by the names that templates use."""
+    attrs = node.attrs
+    pairs = {
+        ("height", "width"): node.inputs[0].shape[1:3],
+        ("out_height", "out_width"): node.output.shape[1:3],
+        ("window_height", "window_width"): attrs.get("window") or node.inputs[1].shape[1:3],
+        ("stride_y", "stride_x"): attrs["strides"],
+        ("dilation_y", "dilation_x"): attrs["dilations"],
+        ("pad_top", "pad_left"): [before for before, _ in attrs["pads"]],
+    }
+    return {name: size for names, pair in pairs.items() for name, size in zip(names, pair, strict=True)}
+
+
+def plan(region: Region, target: Target) -> list[Launch]:
+    node, geometry = region.anchor, sizes(region.anchor)
+    x, (images, out_height, out_width, channels) = node.inputs[0], node.output.shape
+    t = ctype(ctype(node.output.dtype).held, target.lanes(channels, node.output.dtype))
+    window = geometry["window_height"], geometry["window_width"]
+    step, dilation = geometry["stride_x"], geometry["dilation_x"]
+    unrolls = window[0] * window[1] <= _MOST_UNROLLED_TAPS
+    problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
+    pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
+
+    kernel = Kernel(region)
+    if unrolls:
+        kernel.sizes(
+            True,
+            **{
+                name: geometry.pop(name)
+                for name in ("window_height", "window_width", "stride_x", "dilation_x")
+            },
+        )
+    kernel.sizes(images=images, channels=channels, **geometry)
+    kernel.scalar(np.array(lowest(x.dtype) if node.op == "max_pool2d" else 0, t.held), "neutral")
+    kernel.reader("source", x, dict(zip(("image", "y", "x", "c"), x.shape, strict=True)), t.lanes)
+    kernel.writer(
+        "finish", node.output, region.output, {"pixel": node.output.size // channels, "c": channels}, t.lanes
+    )
+    if node.op == "conv2d":
+        lanes = t.lanes if target.cpu_schedule else channels
+        kernel.pointer("weights", Packed(node.inputs[1], t.held, ("by vector", lanes), partial(_pack, lanes)))
+    threads, lines = target.group_size(128), images * out_height
+    groups = (
+        lines
+        if target.cpu_schedule
+        else ceil_div(lines * ceil_div(out_width, pixels) * channels // t.lanes, threads)
+    )
+    offsets = (
+        {p * step + tap * dilation for p in range(pixels) for tap in range(window[1])} if unrolls else ()
+    )
+    unrolled = {"window": window, "step": step, "dilation": dilation, "offsets": tuple(sorted(offsets))}
+    settings = {"op": node.op, "cpu": target.cpu_schedule, "t": t, "pixels": pixels}
+    return [
+        kernel.launch("window", (groups,), threads, **settings, **(unrolled if unrolls else {"window": None}))
+    ]
+
+
+def _steps(vectors: int, target: Target) -> list[Step]:
+    """More pixels at once save loads, but leave a GPU fewer work-items."""
+    is_plenty = target.cpu_schedule or vectors >= 2048 * target.compute_units
+    return [Step(pixels) for pixels in ((4, 2, 1) if is_plenty else (1, 2, 4))]
+
+
+def _pack(lanes: int, weights: Array) -> Array:
+    """[vector, tap, lane]. The last vector may overlap the one before."""
+    channels = len(weights)
+    starts = np.minimum(np.arange(0, channels, lanes), channels - lanes)
+    return weights.reshape(channels, -1)[starts[:, None] + np.arange(lanes)].transpose(0, 2, 1)

@@ -1,0 +1,102 @@
+"""The hooks of the backend `cl`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pyopencl as cl
+
+from armpy_cl import fusion
+from armpy_cl.codegen.types import is_known
+from armpy_cl.device import drivers, imports
+from armpy_cl.device.hardware import open_hardware
+from armpy_cl.device.network import ClDevice
+from armpy_cl.device.queue import Queue
+from armpy_cl.device.workload import KernelWorkload, compile_node
+from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
+from armpy_core import Graph, InputError, TensorInfo
+from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
+
+_OPTIONS = ("device", "context", "schedule")
+
+# Kernels index with ints, and need some room above the last element.
+_MOST_ELEMENTS = 2**31 - 2**20
+
+
+@hookimpl
+def armpy_backend() -> BackendInfo:
+    return BackendInfo("cl", api_version=1)
+
+
+@hookimpl
+def armpy_devices() -> list[str]:
+    return [drivers.describe(device) for device in drivers.devices()]
+
+
+@hookimpl
+def armpy_open(options: Mapping[str, Any], precision: str) -> ClDevice:
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {', '.join(_OPTIONS)} and decline")
+    context, schedule = options.get("context"), options.get("schedule")
+    if context is not None and (not isinstance(context, cl.Context) or "device" in options):
+        raise InputError("the option 'context' is a pyopencl.Context, and stands instead of 'device'")
+    if schedule not in (None, "cpu", "gpu"):
+        raise InputError(f"the option 'schedule' is 'cpu' or 'gpu', not {schedule!r}")
+    hardware = open_hardware(options.get("device"), context)
+    target = replace(
+        hardware.target,
+        cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
+        half_storage=precision == "float16",
+    )
+    return ClDevice(hardware, target)
+
+
+@hookimpl
+def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
+    if node.op not in EXPRESSION_OPS and node.op not in ANCHORS:
+        return f"it has no kernel for {node.op} as a whole"
+    for x in (*node.inputs, *node.outputs):
+        if not is_known(x.dtype) or (x.dtype == np.float64 and not device.hardware.has_doubles):
+            return f"the device has no {x.dtype}"
+        if x.size > _MOST_ELEMENTS or x.info.nbytes > device.hardware.largest_buffer:
+            return f"a tensor {x.info} is more than one buffer of the device holds"
+    if node.op == "softmax" and node.attrs["axis"] != node.output.ndim - 1:
+        return "its softmax kernel runs along the last axis"
+    return (node.op == "attention" and attention.obstacle(node, device.target)) or True
+
+
+@hookimpl
+def armpy_rewrite(device: ClDevice, graph: Graph) -> Graph:
+    return fusion.rewrite(graph, device.target)
+
+
+@hookimpl
+def armpy_allocator(device: ClDevice) -> Queue:
+    return Queue(device)
+
+
+@hookimpl
+def armpy_create_workload(
+    device: ClDevice, allocator: Queue, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> KernelWorkload:
+    return KernelWorkload(
+        allocator, compile_node(device, allocator, node, device.target), (*inputs, *outputs)
+    )
+
+
+@hookimpl
+def armpy_reconfigure(
+    workload: KernelWorkload, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> KernelWorkload:
+    return workload.reconfigured((*inputs, *outputs))
+
+
+@hookimpl
+def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array) -> Import | str:
+    return imports.import_host(device, allocator, array)
+
+
+@hookimpl
+def armpy_import_foreign(device: ClDevice, array: object, info: TensorInfo, writable: bool) -> Import | str:
+    return imports.import_pyopencl(device, array, info, writable)

@@ -1,0 +1,67 @@
+"""What kernels are chosen for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from armpy_cl.codegen.types import ctype
+
+Choice = TypeVar("Choice", bound=NamedTuple)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's limits, and the user's choices.
+
+    The CPU schedule has wide vectors and one work-item to a group; the GPU schedule has tiles in local memory.
+    `tuned` has the parameters that `armpy tune` found, by the name of their problem.
+    """
+
+    cpu_schedule: bool
+    vector_bytes: int
+    vector_registers: int
+    compute_units: int
+    largest_group: int
+    local_bytes: int
+    multiplies_pairs: bool = False  # x86 multiplies and adds pairs of int16 in one instruction.
+    half_storage: bool = False
+    matrix_units: bool = False
+    tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+
+    def lanes(self, width: int, *dtypes: np.dtype[Any]) -> int:
+        """How many neighbours of a row of `width` to compute at once.
+
+        The CPU schedule ends a ragged row with a vector that overlaps the one before.
+        """
+        if not self.cpu_schedule:
+            return 4 if width % 4 == 0 else 1
+        widest = self.vector_bytes // max(ctype(dtype).held.itemsize for dtype in dtypes)
+        return min(widest, floor_power_of_two(width))
+
+    def choose(self, problem: str, candidates: Sequence[Choice]) -> Choice:
+        """The tuned candidate, or else the first. Whatever a tuning file says, the result is one of these."""
+        tuned = self.tuned.get(problem)
+        return (
+            next((each for each in candidates if each._asdict() == tuned), candidates[0])
+            if tuned
+            else candidates[0]
+        )
+
+    def group_size(self, wanted: int) -> int:
+        return 1 if self.cpu_schedule else min(wanted, floor_power_of_two(self.largest_group))
+
+
+def floor_power_of_two(n: int) -> int:
+    return 1 << (n.bit_length() - 1)
+
+
+def ceil_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
