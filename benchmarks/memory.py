@@ -6,8 +6,6 @@ python benchmarks/memory.py [--backend ref] [--device gpu] [replace transfer lea
 import argparse
 import itertools
 import mmap
-import statistics
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -17,24 +15,12 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 import onnx.parser
+from measuring import seconds_of
 
 import armpy_core as armpy
 
 Load: TypeAlias = Callable[..., armpy.Network]
 WIDTH = 64
-
-
-def seconds_of(*calls: Callable[[], object], repeats: int, rounds: int = 15) -> list[float]:
-    """The median time of each call. They take turns, so that a busy machine slows all alike."""
-
-    def timed(call: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            call()
-        return (time.perf_counter() - start) / repeats
-
-    times = [[timed(call) for call in calls] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
 def resident_megabytes() -> float:

@@ -2,7 +2,7 @@
 `armpy_create_workload`. An implementation names only the arguments that it needs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import pluggy
@@ -101,5 +101,16 @@ def armpy_import_foreign(
     """Make a handle of another library's array in device memory, or give the reason why not.
 
     The core has checked only `array.shape`. It keeps the array alive.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_tune(
+    device: Device, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
+) -> Mapping[str, Any]:
+    """Search for the quickest way to run `nodes` for about `seconds`, and store it for later loads.
+
+    Call `progress(done, total)` now and then. The result is a report of strings and numbers, by their labels.
     """
     raise NotImplementedError

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import numpy as np
 
 from armpy_core.backend.contract import Allocator, Device, Handle, Import, Workload
 from armpy_core.backend.discovery import Plugin, plugin_of, plugins
@@ -34,13 +36,7 @@ class Backend:
         options = dict(options)
         self._declined = _operator_names(options.pop("decline", ()))
         if "armpy_open" in self._implemented:
-            try:
-                device = self._hooks.armpy_open(options=options, precision=precision)
-            except InputError:
-                raise
-            except Exception as error:
-                raise BackendError(f"backend {name!r} is unusable: {_describe(error)}") from error
-            self.device = self._expect(device, Device, "armpy_open")
+            self.device = self._open(options, precision)
         elif options:
             raise InputError(f"backend {name!r} has no option {next(iter(options))!r}")
         else:
@@ -58,7 +54,7 @@ class Backend:
         if node.op in self._declined:
             return f"the option 'decline' names {node.op}"
         answer = self._call("armpy_supports", node, node=node)
-        if answer is True:
+        if answer is True or answer is np.True_:
             return None
         return answer if isinstance(answer, str) and answer else f"it does not support {node.op}"
 
@@ -115,6 +111,14 @@ class Backend:
             return "it imports no device arrays"
         return self._import(hook, allocator=allocator, array=array, info=info, writable=writable)
 
+    def tune(
+        self, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
+    ) -> dict[str, Any] | None:
+        """The backend's report, or None if it has nothing to tune."""
+        if "armpy_tune" not in self._implemented:
+            return None
+        return dict(self._call("armpy_tune", None, nodes=nodes, seconds=seconds, progress=progress))
+
     def close(self) -> None:
         with self.blame("closing its device"):
             self.device.close()
@@ -133,6 +137,22 @@ class Backend:
         except Exception as error:
             raise self.failure(error, doing) from error
 
+    def _open(self, options: Mapping[str, Any], precision: str) -> Device:
+        try:
+            answer = self._hooks.armpy_open(options=options, precision=precision)
+        except (Exception, SystemExit) as error:
+            # Without options the caller has made no mistake, and other backends must still get their turn.
+            if isinstance(error, InputError) and options:
+                raise
+            raise BackendError(f"backend {self.name!r} is unusable: {_describe(error)}") from error
+        device = self._expect(answer, Device, "armpy_open")
+        if not (hasattr(device, "_prepared") and isinstance(device.speed, int | float)):
+            raise BackendError(
+                f"backend {self.name!r} is unusable: its Device must call super().__init__(name, speed), "
+                "with a number for speed"
+            )
+        return device
+
     def _call(self, hook: str, about: Node | None, /, **arguments: object) -> Any:
         try:
             return getattr(self._hooks, hook)(device=self.device, **arguments)
@@ -145,7 +165,8 @@ class Backend:
 
     def _expect(self, value: object, kind: type[_T], hook: str) -> _T:
         if not isinstance(value, kind):
-            raise BackendError(f"backend {self.name!r}: {hook} must return a {kind.__name__}, not {value!r}")
+            wanted = f"{'an' if kind.__name__[0] in 'AI' else 'a'} {kind.__name__}"
+            raise BackendError(f"backend {self.name!r}: {hook} must return {wanted}, not {value!r}")
         return value
 
 
@@ -176,5 +197,5 @@ def _operator_names(names: Any) -> frozenset[str]:
     return frozenset(names)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     return str(error) if isinstance(error, ArmpyError) else f"{type(error).__name__}: {error}"

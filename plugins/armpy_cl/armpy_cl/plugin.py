@@ -1,24 +1,21 @@
 """The hooks of the backend `cl`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
-import pyopencl as cl
 
 from armpy_cl import fusion
 from armpy_cl.codegen.types import is_known
 from armpy_cl.device import drivers, imports
-from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.device.workload import KernelWorkload, compile_node
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
-from armpy_core import Graph, InputError, TensorInfo
+from armpy_cl.options import open_device
+from armpy_cl.tuning import search
+from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
-
-_OPTIONS = ("device", "context", "schedule")
 
 # Kernels index with ints, and need some room above the last element.
 _MOST_ELEMENTS = 2**31 - 2**20
@@ -36,20 +33,7 @@ def armpy_devices() -> list[str]:
 
 @hookimpl
 def armpy_open(options: Mapping[str, Any], precision: str) -> ClDevice:
-    if unknown := [name for name in options if name not in _OPTIONS]:
-        raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {', '.join(_OPTIONS)} and decline")
-    context, schedule = options.get("context"), options.get("schedule")
-    if context is not None and (not isinstance(context, cl.Context) or "device" in options):
-        raise InputError("the option 'context' is a pyopencl.Context, and stands instead of 'device'")
-    if schedule not in (None, "cpu", "gpu"):
-        raise InputError(f"the option 'schedule' is 'cpu' or 'gpu', not {schedule!r}")
-    hardware = open_hardware(options.get("device"), context)
-    target = replace(
-        hardware.target,
-        cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
-        half_storage=precision == "float16",
-    )
-    return ClDevice(hardware, target)
+    return open_device(options, precision)
 
 
 @hookimpl
@@ -100,3 +84,10 @@ def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array) -> Imp
 @hookimpl
 def armpy_import_foreign(device: ClDevice, array: object, info: TensorInfo, writable: bool) -> Import | str:
     return imports.import_pyopencl(device, array, info, writable)
+
+
+@hookimpl
+def armpy_tune(
+    device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
+) -> dict[str, Any]:
+    return search.tune(device, nodes, seconds, progress)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,6 +31,10 @@ class Target:
     half_storage: bool = False
     matrix_units: bool = False
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    posed: dict[str, Sequence[Any]] | None = None  # If given, it collects the problems that come up.
+
+    def with_tuned(self, tuned: Mapping[str, Mapping[str, int]]) -> Target:
+        return replace(self, tuned=tuned)
 
     def lanes(self, width: int, *dtypes: np.dtype[Any]) -> int:
         """How many neighbours of a row of `width` to compute at once.
@@ -44,6 +48,8 @@ class Target:
 
     def choose(self, problem: str, candidates: Sequence[Choice]) -> Choice:
         """The tuned candidate, or else the first. Whatever a tuning file says, the result is one of these."""
+        if self.posed is not None:
+            self.posed[problem] = candidates
         tuned = self.tuned.get(problem)
         return (
             next((each for each in candidates if each._asdict() == tuned), candidates[0])

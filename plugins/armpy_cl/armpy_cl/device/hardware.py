@@ -89,6 +89,24 @@ class Hardware:
                 return rule
         return None
 
+    @cached_property
+    def has_matrix_units(self) -> bool:
+        """Whether NVIDIA's inline instructions compile here and give the right result."""
+        if (
+            "cl_nv_device_attribute_query" not in self.device.extensions
+            or self.device.compute_capability_major_nv < 8
+        ):
+            return False
+        queue, result = cl.CommandQueue(self.context, self.device), np.zeros(32, np.float32)
+        flags = cl.mem_flags.COPY_HOST_PTR
+        buffers = [cl.Buffer(self.context, flags, hostbuf=x) for x in (np.ones(256, np.float16), result)]
+        try:
+            cl.Kernel(self._build(sources.plain("probe_mma.cl"), []), "probe")(queue, (32,), (32,), *buffers)
+            cl.enqueue_copy(queue, result, buffers[1])
+        except cl.Error:
+            return False
+        return bool((result == 16).all())
+
     def _sees_and_is_seen(self, values: Array) -> bool:
         queue, kernel = cl.CommandQueue(self.context, self.device), cl.Kernel(self._probe, "increment")
         buffer = self.wrap(values)

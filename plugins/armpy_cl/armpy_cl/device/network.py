@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from armpy_core.backend import Array, Device, Tensor
 
 
 class ClDevice(Device):
-    def __init__(self, hardware: Hardware, target: Target) -> None:
+    def __init__(self, hardware: Hardware, target: Target, tuning_file: Path | None) -> None:
         super().__init__(hardware.name, speed=10 if hardware.is_cpu else 100)
-        self.hardware, self.target = hardware, target
+        self.hardware, self.target, self.tuning_file = hardware, target, tuning_file
         self._zeros: dict[int, cl.Buffer] = {}
         self._wrapped: dict[tuple[int, bool], tuple[weakref.ref[Array], cl.Buffer]] = {}
 

@@ -42,6 +42,10 @@ class KernelWorkload(Workload):
         """Kernel objects of its own leave this workload's arguments as they are."""
         return KernelWorkload(self._queue, self._compiled, handles)
 
+    @property
+    def launch_count(self) -> int:
+        return len(self._launches)
+
     def run(self) -> None:
         queue = self._queue
         for kernel, global_size, local_size in self._launches:

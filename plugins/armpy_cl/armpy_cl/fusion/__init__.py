@@ -9,4 +9,4 @@ from armpy_core import Graph
 
 def rewrite(graph: Graph, target: Target) -> Graph:
     graph = group(merge_projections(graph))
-    return store_in_half(graph, target) if target.half_storage else graph
+    return store_in_half(graph) if target.half_storage else graph

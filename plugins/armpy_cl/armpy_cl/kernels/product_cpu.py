@@ -22,7 +22,7 @@ class Tile(NamedTuple):
 
 def plan(p: Product, target: Target) -> list[Launch]:
     t = ctype(p.dtype, target.lanes(p.columns, p.dtype))
-    tile = target.choose(p.name, _tiles(p, t.lanes, target))
+    tile = target.choose(f"{p.name} in vectors", _tiles(p, t.lanes, target))
     width = tile.vectors * t.lanes
     panels, pairs = ceil_div(p.columns, width), _in_pairs(p, t.lanes, target)
     panel_size = p.inner // (1 + pairs) * width

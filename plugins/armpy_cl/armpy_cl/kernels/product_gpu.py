@@ -1,7 +1,7 @@
-"""The GPU schedule of a product: tiles in local memory."""
+"""The GPU schedule of a product: tiles in local memory, multiplied in plain OpenCL C or on matrix units."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,45 +12,65 @@ from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
+# The order of each 16 columns of B for matrix units; see templates/product_mma.cl.j2.
+_MMA_COLUMNS = (0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15)
+
 
 def plan(p: Product, target: Target) -> list[Launch]:
-    problem = Problem(p.batch, p.rows, p.columns, p.inner, p.dtype.itemsize)
-    tile = target.choose(
-        p.name, tiles_for(problem, target.compute_units, target.largest_group, target.local_bytes)
+    is_fixed, out_lanes = p.b.tensor.is_constant, target.lanes(p.columns)
+    in_half = is_fixed and p.dtype == np.float32 and (target.half_storage or p.b.tensor.dtype == np.float16)
+    in_shorts = (
+        is_fixed
+        and p.dtype == np.int32
+        and p.a.memory.dtype == np.int16
+        and np.can_cast(p.b.tensor.dtype, np.int16)
     )
+    mma = target.matrix_units and (in_half or in_shorts)
+    problem = Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma)
+    tiles = tiles_for(problem, target.compute_units, target.largest_group, target.local_bytes)
+    tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", tiles)
     b_width = ceil_div(p.columns, tile.tile_cols) * tile.tile_cols
     b_height = ceil_div(p.inner, tile.depth) * tile.depth
-    is_fixed, out_lanes = p.b.tensor.is_constant, target.lanes(p.columns)
+    threads, unit = tile.threads(mma), 8 if mma else 4
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
     b: Packed | Tensor
     if is_fixed:
-        stored = np.dtype(np.float16) if p.a.memory.dtype == p.b.tensor.dtype == np.float16 else p.dtype
+        stored = np.dtype(np.float16 if in_half else np.int16 if in_shorts else p.dtype)
         b = Packed(
-            p.b.tensor, stored, (p.b.form, b_height, b_width), partial(_pack, p.b.matrices, b_height, b_width)
+            p.b.tensor,
+            stored,
+            (p.b.form, b_height, b_width, mma),
+            partial(_pack, p.b.matrices, b_height, b_width, mma),
         )
     else:
         packer, b = p.packing_kernel(b_height * b_width, 1)
         packer.sizes(b_width=b_width, b_size=b_height * b_width)
-        threads = target.group_size(256)
+        size = target.group_size(256)
         launches.append(
-            packer.launch("pack", (ceil_div(b_height * b_width, threads), p.b.count), threads, cpu=False)
+            packer.launch("pack", (ceil_div(b_height * b_width, size), p.b.count), size, cpu=False)
         )
     kernel.pointer("b", b)
+    for_mma = {
+        "stages": min(tile.stages(target.local_bytes), max(b_height // tile.depth, 2)),
+        "wide_b": p.b.tensor.dtype != np.int8,
+    }
     launch = kernel.launch(
-        "product_gpu",
+        "product_mma" if mma else "product_gpu",
         (ceil_div(p.rows, tile.tile_rows) * b_width // tile.tile_cols, p.batch),
-        tile.threads,
+        threads,
         t=ctype(p.dtype, 4),
         a_type=ctype(p.a.memory.dtype).stored,
         b_type=ctype(b.dtype).stored,
         window=bool(p.window),
-        a_in_vectors=_is_aligned(p, 4),
+        unit=unit,
+        a_in_vectors=_is_aligned(p, unit),
         whole_tiles=is_fixed and p.inner == b_height,
         out_lanes=out_lanes,
-        threads=tile.threads,
+        threads=threads,
         **tile._asdict(),
+        **(for_mma if mma else {}),
     )
     return [*launches, launch]
 
@@ -62,10 +82,8 @@ def _is_aligned(p: Product, lanes: int) -> bool:
     return p.a.channel == 1 and not any(step % lanes for step in steps)
 
 
-def _pack(matrices: Any, height: int, width: int, value: Array) -> Array:
-    b: Array = matrices(value)
-    return (
-        b
-        if b.shape[1:] == (height, width)
-        else np.pad(b, ((0, 0), (0, height - b.shape[1]), (0, width - b.shape[2])))
-    )
+def _pack(matrices: Callable[[Array], Array], height: int, width: int, mma: bool, value: Array) -> Array:
+    b = matrices(value)
+    if b.shape[1:] != (height, width):
+        b = np.pad(b, ((0, 0), (0, height - b.shape[1]), (0, width - b.shape[2])))
+    return b.reshape(len(b), height, -1, 16)[..., _MMA_COLUMNS] if mma else b

@@ -57,6 +57,9 @@ def tile_size(node: Node, target: Target) -> int:
         is_plain and weights.is_constant and weights.dtype == np.float32 and min(outputs, channels) >= 32
     ):
         return 0
+    # Transformed tiles would need float32 again.
+    if target.half_storage and not target.cpu_schedule:
+        return 0
     images, out_height, out_width, _ = node.output.shape
     pixels = images * out_height * out_width
 

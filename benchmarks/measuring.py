@@ -1,0 +1,26 @@
+"""How every benchmark checks and times."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+
+def relative_error(result: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, over the largest expected magnitude."""
+    expected = expected.astype(np.float64)
+    return float(np.abs(result.reshape(expected.shape) - expected).max() / np.abs(expected).max())
+
+
+def seconds_of(*calls: Callable[[], object], repeats: int, rounds: int = 15) -> list[float]:
+    """The median time of each call. They take turns, so that a busy machine slows all alike."""
+
+    def timed(call: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        return (time.perf_counter() - start) / repeats
+
+    times = [[timed(call) for call in calls] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]

@@ -1,0 +1,56 @@
+"""Well-known architectures with random weights, for machines that cannot download any."""
+
+from pathlib import Path
+
+import torch
+
+TOKENS = 128
+
+
+class _Encoder(torch.nn.Module):
+    def __init__(self) -> None:
+        from transformers import BertConfig, BertModel
+
+        super().__init__()
+        sizes = {
+            "hidden_size": 384,
+            "num_hidden_layers": 6,
+            "num_attention_heads": 12,
+            "intermediate_size": 1536,
+        }
+        self.bert = BertModel(BertConfig(**sizes), add_pooling_layer=False)
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
+def inputs(name: str, batch: int) -> dict[str, torch.Tensor]:
+    if name != "minilm":
+        return {"x": torch.randn(batch, 3, 224, 224)}
+    mask = torch.ones(batch, TOKENS, dtype=torch.int64)
+    mask[:, -9:] = 0
+    return {"ids": torch.randint(1000, 30000, (batch, TOKENS)), "mask": mask}
+
+
+def module(name: str) -> torch.nn.Module:
+    """ "minilm", or one of torchvision's."""
+    torch.manual_seed(0)
+    if name == "minilm":
+        return _Encoder().eval()
+    import torchvision
+
+    network = torchvision.models.get_model(name)
+    # With unsettled statistics activations vanish, and then any answer passes.
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+            torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
+    with torch.no_grad():
+        for _ in range(2):
+            network(*inputs(name, 4).values())
+    return network.eval()
+
+
+def export(network: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path) -> None:
+    arguments = tuple(feeds.values())
+    torch.onnx.export(network, arguments, path, input_names=list(feeds), output_names=["y"], dynamo=False)

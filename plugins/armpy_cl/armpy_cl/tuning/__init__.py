@@ -1,0 +1,1 @@
+"""`armpy tune`: the search for kernel parameters, and the file that keeps them."""
