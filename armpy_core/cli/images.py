@@ -42,7 +42,8 @@ def read_image(path: Path) -> Image:
             return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
         except UnidentifiedImageError:
             raise InputError(f"{path} is not an image, and its name ends in neither .npy nor .npz") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        # Each of Pillow's decoders has errors of its own for a damaged file.
+        except Exception as error:
             raise InputError(f"cannot read the image {path}: {error}") from None
 
 

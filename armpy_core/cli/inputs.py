@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -103,10 +100,13 @@ def _read(source: str, name: str | None) -> Mapping[str | None, Any]:
 
 
 def _read_numpy(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError) as error:
-        cause = "it is no array of numbers, and pickles are never read" if "pickle" in str(error) else error
-        raise InputError(f"cannot read {path}: {cause}") from None
+        # Damage shows as any error of the zip, zlib or header parser.
+        except Exception as error:
+            cause = (
+                "it is no array of numbers, and pickles are never read" if "pickle" in str(error) else error
+            )
+            raise InputError(f"cannot read {path}: {cause}") from None

@@ -31,6 +31,8 @@ def read_labels(path: Path) -> list[str]:
         raise InputError(f"{path} is not UTF-8 text: save it with that encoding") from None
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: save it with that encoding")
+    if not text.strip():
+        raise InputError(f"{path} is empty")
     labels = [line.strip() for line in text.rstrip().split("\n")]
     numbered = [
         match[2]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from time import monotonic
 
 import numpy as np
 from rich.cells import cell_len
@@ -70,17 +70,17 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
         redirect_stdout=False,
     )
     task = bar.add_task(printable(description))
-    next_drawing = time.monotonic() + _PATIENCE_SECONDS
+    next_drawing = monotonic() + _PATIENCE_SECONDS
 
     def advance(done: int, total: int) -> None:
         nonlocal next_drawing
         if done >= total and bar.live.is_started:
             bar.stop()
-        elif done < total and console.is_terminal and time.monotonic() >= next_drawing:
+        elif done < total and console.is_terminal and monotonic() >= next_drawing:
             bar.update(task, completed=done, total=total)
             bar.start()
             bar.refresh()
-            next_drawing = time.monotonic() + 0.1
+            next_drawing = monotonic() + 0.1
 
     try:
         yield advance

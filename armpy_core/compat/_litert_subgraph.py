@@ -111,6 +111,10 @@ class Subgraph:
             )
         return self._arrays[tensor_index]
 
+    def value(self, tensor_index: int) -> Array:
+        """A copy. For rank 0 it is a NumPy scalar, as LiteRT's is."""
+        return self.array(tensor_index).copy()[()]
+
     def set(self, tensor_index: int, value: Any) -> None:
         self._input(tensor_index)
         target = self.array(tensor_index)

@@ -84,7 +84,7 @@ class Interpreter:
         self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int) -> Array:
-        return self._main.array(tensor_index).copy()
+        return self._main.value(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives the tensor's present memory. Write to an input's to set it."""
@@ -136,7 +136,7 @@ class SignatureRunner:
         for name, value in inputs.items():
             self._subgraph.set(self._inputs[name], value)
         self._subgraph.invoke()
-        return {name: self._subgraph.array(i).copy() for name, i in self._outputs.items()}
+        return {name: self._subgraph.value(i) for name, i in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._subgraph.details(i) for name, i in self._inputs.items()}

@@ -171,13 +171,18 @@ class InferenceSession:
         return _node_args(self.network.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _node_args({name: x.info for name, x in self.network._engine.model.defaults.items()})
+        # Before IR version 4 every weight had to be listed as an input.
+        defaults = self.network._engine.model.defaults
+        return (
+            _node_args({name: x.info for name, x in defaults.items()})
+            if self._proto().integer(1) >= 4
+            else []
+        )
 
     def get_modelmeta(self) -> ModelMetadata:
-        data = self._files().model
-        model = Message(data, slice(0, len(data)))
+        model = self._proto()
         graph = model.message(7)
-        # The field numbers are those of onnx.proto. The largest version is ONNX Runtime's word for none.
+        # The largest version is ONNX Runtime's word for none.
         return ModelMetadata(
             producer_name=model.text(2),
             domain=model.text(4),
@@ -204,6 +209,11 @@ class InferenceSession:
         settings = Settings(*_backends(providers, provider_options))
         earlier, self.network = self.network, Network(open_engine(read(self._files()), settings), settings)
         earlier.close()
+
+    def _proto(self) -> Message:
+        """The ModelProto, by the field numbers of onnx.proto."""
+        data = self._files().model
+        return Message(data, slice(0, len(data)))
 
     def _files(self) -> Files:
         content = self.network._content()

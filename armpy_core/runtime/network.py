@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from operator import index
 from typing import Any, Self
@@ -156,7 +157,10 @@ class Network:
         self._settings = replace(
             self._settings,
             backends=self._settings.backends and [backend.name for backend in engine.backends],
-            options={name: dict(options) for name, options in self._settings.options.items()},
+            options={
+                name: {key: copy(x) if isinstance(x, list | set | dict) else x for key, x in options.items()}
+                for name, options in self._settings.options.items()
+            },
             outputs=self._settings.outputs and list(engine.model.outputs),
         )
         self._opened, self._unopened = engine, None

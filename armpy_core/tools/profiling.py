@@ -143,7 +143,11 @@ class _Stopwatch(Watcher):
                 start = perf_counter()
                 call()
                 allocators[backend].finish()
-                self._note(_Task(True, (makers[subject],), op, backend.name), start)
+                task = _Task(True, (makers[subject],), op, backend.name)
+                # Handing over may take two actions: the copy, and the wait for it.
+                self._note(
+                    task, self._origin + self.events.pop().start if self.events[-1].task == task else start
+                )
             mark = perf_counter()
 
         mark = perf_counter()

@@ -1,0 +1,173 @@
+"""Each script runs against ONNX Runtime and against armpy, and must see the same."""
+
+import wave
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from compat.same import assert_same, error_of
+from onnx_reader.oracle import noise, parsed
+from tools import tiny
+
+import armpy_core as armpy
+import armpy_core.compat.onnxruntime as ours
+
+PROVIDERS = {onnxruntime: ["CPUExecutionProvider"], ours: ["ref", "CPUExecutionProvider"]}
+X = noise(2, 3)
+
+
+def two_outputs():
+    model = tiny.with_weights(
+        "sums (float[batch, 3] x, float[3] bias) => (float[batch, 3] y, int64[?, 1] best) {"
+        "y = Add(x, bias)  best = ArgMax<axis = 1>(y) }",
+        bias=np.float32([1, 2, 3]),
+    )
+    model.graph.output[1].type.tensor_type.shape.dim[0].dim_param = "batch"
+    model.producer_name, model.domain, model.model_version, model.doc_string = (
+        "maker",
+        "org.example",
+        7,
+        "Adds.",
+    )
+    onnx.helper.set_model_props(model, {"classes": "a,b,c"})
+    return model.SerializeToString()
+
+
+def session_of(ort, model=None):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return ort.InferenceSession(model or two_outputs(), sess_options=options, providers=PROVIDERS[ort])
+
+
+def describing(ort, model=None):
+    session = session_of(ort, model)
+    for arguments in (session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()):
+        yield [(each.name, each.type, each.shape) for each in arguments]
+    meta = session.get_modelmeta()
+    yield meta.producer_name, meta.domain, meta.version, meta.description
+    yield meta.graph_name, meta.graph_description, meta.custom_metadata_map
+    yield "CPUExecutionProvider" in ort.get_available_providers(), ort.get_device()
+
+
+def running(ort):
+    session = session_of(ort)
+    yield session.run(None, {"x": X})
+    yield session.run([], {"x": X[:1]}, ort.RunOptions())
+    yield session.run(["best", "y"], {"x": X, "bias": X[0]})
+    yield session.run(output_names=["y"], input_feed={"x": [[1, 2, 3]]})
+    yield session.run(["y"], {"x": ort.OrtValue.ortvalue_from_numpy(np.asfortranarray(X).copy())})
+    (y,) = session.run_with_ort_values(["y"], {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    yield y.numpy(), y.shape(), y.data_type(), y.device_name(), y.is_tensor()
+    yield error_of(session.run, None, {}, kind=ValueError)
+    for names, feed in [(["z"], {"x": X}), (None, {"x": X.T}), (None, {"x": X.astype(float)})]:
+        yield error_of(session.run, names, feed)
+    session.set_providers(PROVIDERS[ort])
+    yield session.run(None, {"x": X})
+
+
+def binding_arrays(ort):
+    session = session_of(ort)
+    io = session.io_binding()
+    io.bind_output("best")
+    io.bind_output("y")
+    for x in (X, X + 1, noise(5, 3)):
+        io.bind_cpu_input("x", x)
+        io.clear_binding_outputs()
+        io.bind_output("best")
+        io.bind_output("y")
+        session.run_with_iobinding(io)
+        yield io.copy_outputs_to_cpu()
+        yield [value.numpy().copy() for value in io.get_outputs()]
+
+
+def binding_values(ort):
+    session, x = session_of(ort), ort.OrtValue.ortvalue_from_numpy(X.copy())
+    y = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], np.float32)
+    io = session.io_binding()
+    io.bind_ortvalue_input("x", x)
+    io.bind_ortvalue_output("y", y)
+    for _ in range(2):
+        io.synchronize_inputs()
+        session.run_with_iobinding(io)
+        io.synchronize_outputs()
+        yield y.numpy().copy()
+        x.update_inplace(X * 2)
+
+
+def binding_pointers(ort):
+    session, x, y = session_of(ort), X.copy(), np.zeros_like(X)
+    io = session.io_binding()
+    io.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    io.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, y.shape, y.ctypes.data)
+    for _ in range(2):
+        session.run_with_iobinding(io)
+        yield y.copy()
+        x += 1
+
+
+def binding_shapes_that_depend_on_data(ort):
+    session = session_of(ort, tiny.data_dependent().SerializeToString())
+    io = session.io_binding()
+    io.bind_cpu_input("x", np.float32([1, 0, 2]))
+    io.bind_output("y")
+    session.run_with_iobinding(io)
+    yield io.copy_outputs_to_cpu()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        describing,
+        running,
+        binding_arrays,
+        binding_values,
+        binding_pointers,
+        binding_shapes_that_depend_on_data,
+    ],
+)
+def test_a_script_sees_the_same(script):
+    assert_same([*script(ours)], [*script(onnxruntime)])
+
+
+@pytest.mark.parametrize("name", ["mnist.onnx", "silero_vad.onnx", "yunet_n_dynamic.onnx"])
+def test_real_models_are_described_alike(models, name):
+    assert_same([*describing(ours, models / name)], [*describing(onnxruntime, models / name)])
+
+
+def test_a_voice_detector_streams_alike(models):
+    with wave.open(str(models / "inputs/yes_1000ms.wav")) as file:
+        samples = np.frombuffer(file.readframes(576 * 20), np.int16).astype(np.float32) / 32768
+
+    def script(ort):
+        session, state = session_of(ort, models / "silero_vad.onnx"), np.zeros((2, 1, 128), np.float32)
+        for chunk in samples.reshape(-1, 1, 576):
+            speech, state = session.run(None, {"input": chunk, "state": state, "sr": np.array(16000)})
+            yield speech
+
+    assert_same(np.array([*script(ours)]), np.array([*script(onnxruntime)]))
+
+
+def test_providers_are_backends(backend):
+    model = parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }").SerializeToString()
+    session = ours.InferenceSession(model, providers=[("ref:first", {"decline": ["neg"]}), backend])
+    assert session.get_provider_options() == {"ref:first": {"decline": ["neg"]}, backend: {}}
+    with pytest.raises(armpy.BackendError, match="no backend 'npu'"):
+        session.set_providers(["npu"])
+    assert session.run(None, {"x": [1, 2]})[0].tolist() == [-1, -2]
+    session.set_providers(["CUDAExecutionProvider", "CPUExecutionProvider"], [{"device_id": 0}, {}])
+    assert session.get_providers() == ours.get_available_providers()[:-1]
+
+
+def test_what_cannot_be_honoured_is_said():
+    options = ours.SessionOptions()
+    options.enable_profiling = True
+    with pytest.warns(UserWarning, match="armpy profile"):
+        io = ours.InferenceSession(two_outputs(), options, ["ref"]).io_binding()
+    with pytest.raises(armpy.InputError, match="not 'cuda'"):
+        io.bind_output("y", "cuda")
+    with pytest.raises(armpy.InputError, match="no input 'z'"):
+        io.bind_cpu_input("z", X)

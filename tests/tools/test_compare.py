@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+from memory.fakes import Discrete
+from tools import tiny
+
+import armpy_core as armpy
+from armpy_core import tools
+
+
+def compared(model, backend, inputs=None, **rest):
+    with armpy.load(model, [backend, "ref"]) as net, armpy.load(model, ["ref"]) as reference:
+        return tools.compare(net, reference, inputs, **rest)
+
+
+def test_a_right_backend_agrees(backend):
+    with armpy.load(tiny.chain(), [backend]) as net, armpy.load(tiny.chain(), ["ref"]) as reference:
+        report = tools.compare(net, reference)
+    assert (report.agree, report.first_divergence) == (True, None)
+    assert report.tensors_compared
+
+
+def test_results_are_read_from_a_device_with_a_queue():
+    report = compared(tiny.chain(), Discrete(ops={"neg", "sin"}))
+    assert (report.agree, report.tensors_compared, report.output_errors) == (True, 4, {"y": 0})
+
+
+@pytest.mark.parametrize(("op", "node"), [("neg", "negate"), ("exp", "grow"), ("add", "last")])
+def test_the_first_wrong_node_is_named(op, node):
+    report = compared(tiny.chain(), tiny.Faulty(op))
+    first = report.first_divergence
+    assert (report.agree, first.nodes, first.op, first.backend) == (False, (node,), op, "faulty")
+    assert first.got - first.expected == pytest.approx(0.5, rel=1e-5)
+
+
+def test_a_fault_that_only_the_fusion_has_is_found():
+    first = compared(tiny.chain(), tiny.Faulty("neg_exp", fuses=True)).first_divergence
+    assert (first.op, first.nodes) == ("neg_exp", ("negate", "grow"))
+
+
+def test_the_tolerance_decides():
+    assert not compared(tiny.chain(), tiny.Faulty("sin", 0.01)).agree
+    assert compared(tiny.chain(), tiny.Faulty("sin", 0.01), tolerance=0.1).agree
+
+
+def test_nan_matches_only_nan():
+    assert compared(tiny.chain(), tiny.Faulty("exp", np.nan)).first_divergence.error == math.inf
+    x = np.float32([[np.nan, np.inf, -np.inf], [0, 1, 2]])
+    assert compared(tiny.chain(), tiny.Faulty(), {"x": x}).agree
+
+
+@pytest.mark.parametrize(("op", "node"), [("floor", "shift"), ("exp", "grow")])
+def test_a_fault_is_found_in_any_stage(op, node):
+    report = compared(tiny.data_dependent(), tiny.Faulty(op), {"x": np.float32([1, 0, 2])})
+    assert report.first_divergence.nodes == (node,)
+
+
+def test_a_fault_is_found_in_a_loop():
+    report = compared(tiny.loop(), tiny.Faulty("sin"), {"turns": 3, "x": np.float32([1, 2])})
+    assert report.first_divergence.nodes == ("step",)
+
+
+def test_outputs_of_other_shapes_do_not_agree():
+    report = compared(tiny.data_dependent(), tiny.Faulty("floor", 1e-6), {"x": np.float32([1, 0, 2])})
+    assert (report.agree, report.first_divergence, report.output_errors) == (False, None, {"y": math.inf})
+
+
+def test_different_models_are_refused():
+    with pytest.raises(armpy.InputError, match="one model"):
+        tools.compare(armpy.load(tiny.chain(), ["ref"]), armpy.load(tiny.convnet(), ["ref"]))
