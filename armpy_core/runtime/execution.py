@@ -58,6 +58,10 @@ class Execution:
                     socket.allocator.write(socket.own, feeds[socket.name])
                 elif link.transfer:
                     link.transfer()
+            for socket, link in links.items():
+                if link.claim:
+                    backend = socket.backend
+                    link.claim()
             for call, backend, subject in self.actions:  # noqa: B007
                 call()
             subject = None

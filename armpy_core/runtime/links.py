@@ -15,7 +15,10 @@ _MEANINGS = {"shared": "works in the array's memory", "pinned": "transfers from 
 
 
 class Link(NamedTuple):
-    """`transfer` is called before the backend reads the handle, or after it has queued the writing of it."""
+    """`transfer` is called before the backend reads the handle, or after it has queued the writing of it.
+
+    `claim` is called before the backend writes the handle.
+    """
 
     handle: Handle
     mode: str
@@ -23,6 +26,7 @@ class Link(NamedTuple):
     transfer: Callable[[], object] | None
     imported: Import | None = None
     array: object = None  # Held, so that imported memory outlives the import.
+    claim: Callable[[], object] | None = None
 
     def release(self) -> None:
         if self.imported and self.imported.release:
@@ -49,7 +53,9 @@ def read_only(array: Array) -> Array:
 def imported_link(imported: Import, backend_name: str, array: object, is_output: bool) -> Link:
     reason = f"{backend_name} {_MEANINGS[imported.mode]}"
     transfer = imported.after_run if is_output else imported.before_run
-    return Link(imported.handle, imported.mode, reason, transfer, imported, array)
+    # The library that owns a foreign array may still have work queued on it, even if we only write it.
+    claim = imported.before_run if is_output and not isinstance(array, np.ndarray) else None
+    return Link(imported.handle, imported.mode, reason, transfer, imported, array, claim)
 
 
 def copying_link(allocator: Allocator, handle: Handle, array: Array, is_output: bool, reason: str) -> Link:
