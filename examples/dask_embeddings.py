@@ -2,6 +2,7 @@
 
 python examples/dask_embeddings.py sentences.txt vectors.npy [--scheduler tcp://HOST:8786]
 """
+# mypy: allow-untyped-calls
 
 import argparse
 from collections.abc import Iterator, Sequence

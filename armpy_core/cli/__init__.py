@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -58,6 +57,5 @@ def _application() -> typer.Typer:
         """Run, inspect and time ONNX and TFLite models."""
 
     for name in _COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            app.command(name.replace("_", "-"))(getattr(import_module(f"{__name__}.{name}"), name))
+        app.command(name.replace("_", "-"))(getattr(import_module(f"{__name__}.{name}"), name))
     return app

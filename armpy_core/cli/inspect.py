@@ -13,7 +13,7 @@ from armpy_core import tools
 from armpy_core.cli import options as shared
 from armpy_core.cli.files import replacing
 from armpy_core.cli.inputs import sample_inputs
-from armpy_core.cli.output import byte_size, complain, print_json, print_table, say
+from armpy_core.cli.output import byte_size, complain, print_json, print_table, say, shortened
 from armpy_core.errors import InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.tools.inspection import Inspection, NodeReport
@@ -24,7 +24,9 @@ _IDLE_FATES = ("folded", "view")
 def inspect(
     model: shared.ModelArgument,
     inputs: shared.InputArguments = None,
-    every_node: Annotated[bool, typer.Option("--all", help="Also list the nodes that need no work.")] = False,
+    every_node: Annotated[
+        bool, typer.Option("--all", help="Also list idle nodes, and shorten no name.")
+    ] = False,
     draw: Annotated[
         Path | None, typer.Option(metavar="FILE.dot", help="Write the placed graph for Graphviz.")
     ] = None,
@@ -78,7 +80,10 @@ def _quantization(info: TensorInfo) -> str:
 
 def _print_placement(report: Inspection, every_node: bool) -> None:
     shown = [node for node in report.nodes if every_node or node.fate not in _IDLE_FATES]
-    rows = [(node.name, ", ".join(node.backends), _work(report, node), _declined(node)) for node in shown]
+    name = str if every_node else shortened
+    rows = [
+        (name(node.name), ", ".join(node.backends), _work(report, node), _declined(node)) for node in shown
+    ]
     say()
     print_table(("node", "backend", "work", "declined by"), rows)
     if hidden := len(report.nodes) - len(shown):
@@ -86,7 +91,13 @@ def _print_placement(report: Inspection, every_node: bool) -> None:
     say()
     if report.copies:
         copies = [
-            (copy.node, f"{copy.source} -> {copy.target}", byte_size(copy.nbytes), copy.mode, copy.reason)
+            (
+                name(copy.node),
+                f"{copy.source} -> {copy.target}",
+                byte_size(copy.nbytes),
+                copy.mode,
+                copy.reason,
+            )
             for copy in report.copies
         ]
         print_table(("result of", "goes", "size", "mode", "reason"), copies, right=("size",))
@@ -94,8 +105,8 @@ def _print_placement(report: Inspection, every_node: bool) -> None:
     counts = Counter(workload.backend for workload in report.workloads)
     stages = len({workload.stage for workload in report.workloads})
     totals = [
-        *((name, info) for name, info in report.inputs.items()),
-        ("workloads", ", ".join(f"{count} on {name}" for name, count in counts.items()) or 0),
+        *report.inputs.items(),
+        ("workloads", ", ".join(f"{count} on {backend}" for backend, count in counts.items()) or 0),
         ("stages", stages),
         ("copies", len(report.copies)),
         ("weights", byte_size(report.weight_bytes)),
@@ -106,6 +117,8 @@ def _print_placement(report: Inspection, every_node: bool) -> None:
 
 def _work(report: Inspection, node: NodeReport) -> str:
     workloads = ", ".join(f"#{i} {report.workloads[i].op}" for i in node.workloads)
+    if len(node.workloads) > 3:
+        workloads = f"{len(node.workloads)} workloads from #{node.workloads[0]}"
     if node.fate in _IDLE_FATES:
         return node.fate
     return workloads if node.fate == "runs" else f"{node.fate} into {workloads}"

@@ -30,10 +30,10 @@ def read_labels(path: Path) -> list[str]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it with that encoding") from None
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: save it with that encoding")
+        raise InputError(f"{path} has NUL bytes, so it is not UTF-8 text: save it with that encoding")
     if not text.strip():
         raise InputError(f"{path} is empty")
-    labels = [line.strip() for line in text.rstrip().split("\n")]
+    labels = [" ".join(line.split()) for line in text.rstrip().split("\n")]
     numbered = [
         match[2]
         for i, line in enumerate(labels)

@@ -89,6 +89,12 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
+def shortened(name: str) -> str:
+    """The ends of a long name. Converters join the names of all the nodes that they merge."""
+    kept = (_WIDEST_COLUMN - 3) // 2
+    return name if len(name) <= _WIDEST_COLUMN else f"{name[:kept]}...{name[-kept:]}"
+
+
 def duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"

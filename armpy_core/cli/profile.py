@@ -13,7 +13,7 @@ from armpy_core import tools
 from armpy_core.cli import options as shared
 from armpy_core.cli.files import replacing
 from armpy_core.cli.inputs import sample_inputs
-from armpy_core.cli.output import duration, print_json, print_table, progress_bar, say
+from armpy_core.cli.output import duration, print_json, print_table, progress_bar, say, shortened
 from armpy_core.tools.profiling import Entry
 
 
@@ -61,7 +61,7 @@ def _print_slowest(kind: str, entries: Sequence[Entry], top: int, total: float) 
             each.calls,
             each.backend,
             each.op,
-            ", ".join(each.nodes),
+            ", ".join(map(shortened, each.nodes)),
         )
         for each in slowest
     ]

@@ -91,15 +91,22 @@ def _record(
     stage: Stage, execution: Execution, feeds: Mapping[str, Array]
 ) -> tuple[_Recording, dict[str, Array]]:
     recording = _Recording(stage.plan.graph, {})
+    original = {node.output for node in stage.plan.graph.nodes}
 
     def perform(action: Action) -> None:
         action.call()
         allocator = execution.memory.allocators[action.backend]
-        for y in action.subject.outputs if isinstance(action.subject, Node) else ():
+        if not isinstance(node := action.subject, Node):
+            return
+        for y in node.outputs:
             value = np.empty(y.shape, y.dtype)
             allocator.read(allocator.view(execution.memory.places[action.backend, y], y.info), value)
             allocator.finish()
             recording.results[y] = _Result(action, value)
+            # A backend may store a result in half its size, under a tensor of its own.
+            last = node.subgraph and node.subgraph.producer(y)
+            if last and last.op == "cast" and y.dtype == np.float16 and y not in original:
+                recording.results[last.inputs[0]] = _Result(action, value)
 
     outputs = run_through(perform, stage, execution, feeds)
     for view, root in stage.plan.placement.views.items():

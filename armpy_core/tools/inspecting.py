@@ -12,7 +12,7 @@ from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.stages import Stage
 from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
-from armpy_core.tools.observing import HOST, Watcher, model_names
+from armpy_core.tools.observing import HOST, Watcher, makers, model_names
 from armpy_core.tools.samples import random_inputs
 
 _MOVES_NO_DATA = ("reshape", "transpose")  # Once a transpose has been cancelled.
@@ -124,14 +124,14 @@ class _Survey(Watcher):
             )
 
     def _add_crossings(self, stage: Stage, execution: Execution) -> None:
-        makers = {y: node.name for _, node in stage.plan.steps for y in node.outputs}
+        names = makers(stage.plan)
         for y, (source, readers) in stage.plan.crossings.items():
             for reader in readers:
                 links = [execution.memory.crossing_links[backend, y] for backend in (source, reader)]
                 mode = min((link.mode for link in links), key=_MODES_FROM_WORST.index)
                 reason = "; ".join(link.reason for link in links if link.mode == mode)
                 self.copies.append(
-                    CopyReport(makers[y], source.name, reader.name, y.info.nbytes, mode, reason)
+                    CopyReport(names[y], source.name, reader.name, y.info.nbytes, mode, reason)
                 )
 
     def _add_ports(self, stage: Stage) -> None:

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Node
+from armpy_core.graph import Array, Node, Tensor
 from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.network import Network
+from armpy_core.runtime.plan import Plan
 from armpy_core.runtime.stages import Stage, observer
 
 # Stands in for a backend's name where the core does the work: loops, sorting and the like.
@@ -51,6 +52,11 @@ def run_through(
 def model_names(nodes: Iterable[Node]) -> tuple[str, ...]:
     """The names of the model's nodes that `nodes` stand for."""
     return tuple(dict.fromkeys(node.name for node in unfused(nodes)))
+
+
+def makers(plan: Plan) -> dict[Tensor, str]:
+    """For each result of a workload, the name of the last of the model's nodes to work on it."""
+    return {y: model_names([node])[-1] for _, node in plan.steps for y in node.outputs}
 
 
 def require_runs(runs: int) -> None:

@@ -14,7 +14,7 @@ from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution, Progress
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.stages import Stage
-from armpy_core.tools.observing import HOST, Watcher, model_names, require_runs, run_through
+from armpy_core.tools.observing import HOST, Watcher, makers, model_names, require_runs, run_through
 from armpy_core.tools.samples import random_inputs
 
 
@@ -117,7 +117,7 @@ class _Stopwatch(Watcher):
         entered = perf_counter()
         plan, allocators = stage.plan, execution.memory.allocators
         places = {node: place for place, (_, node) in enumerate(plan.steps)}
-        makers = {y: node.name for node in places for y in node.outputs}
+        made_by = makers(plan)
         first = execution.actions[0]
 
         def ports(is_output: bool) -> None:
@@ -143,7 +143,7 @@ class _Stopwatch(Watcher):
                 start = perf_counter()
                 call()
                 allocators[backend].finish()
-                task = _Task(True, (makers[subject],), op, backend.name)
+                task = _Task(True, (made_by[subject],), op, backend.name)
                 # Handing over may take two actions: the copy, and the wait for it.
                 self._note(
                     task, self._origin + self.events.pop().start if self.events[-1].task == task else start

@@ -107,7 +107,7 @@ def ranked(armpy, save):
     [
         "tea\ncafé\n7 up",
         "\ufefftea\r\ncafé\r\n7 up\r\n\r\n",
-        "tea \rcafé\t\r7 up\r",
+        "tea \rcafé\t\r7\xa0up\r",
         "0 tea\n1  café\n2: 7 up\n",
         "background\ntea\ncafé\n7 up\n",
     ],

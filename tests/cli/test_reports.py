@@ -47,6 +47,14 @@ def test_inspect_hides_idle_nodes_unless_asked(armpy, save):
     ] == [False, True]
 
 
+def test_long_names_are_shortened_unless_asked(armpy, save):
+    model = tiny.chain()
+    model.graph.node[0].name = name = "a" * 50 + "b" * 50
+    save(model)
+    assert f"{'a' * 30}...{'b' * 30} ref #0 neg" in words(armpy("inspect m.onnx -b ref").out)
+    assert name in armpy("inspect m.onnx -b ref --all").out
+
+
 def test_inspect_shows_what_it_can_without_sizes(armpy, save):
     save("g (float[2, n] x) => (float[2, n] y) { y = Neg(x) }")
     done = armpy("inspect m.onnx -b ref")

@@ -39,6 +39,14 @@ def test_a_fault_that_only_the_fusion_has_is_found():
     assert (first.op, first.nodes) == ("neg_exp", ("negate", "grow"))
 
 
+def test_results_in_half_precision_are_compared_too():
+    b, weights = armpy.GraphBuilder(), np.float32(np.random.default_rng(0).random((8, 8)))
+    graph = b.build({"y": b.matmul(b.matmul(b.input("x", (8, 8)), weights), weights)})
+    with armpy.load(graph, ["cl"], precision="float16") as net:
+        report = tools.compare(net, armpy.load(graph, ["ref"]), tolerance=1e-5)
+    assert report.first_divergence.nodes == (graph.nodes[0].name,)
+
+
 def test_the_tolerance_decides():
     assert not compared(tiny.chain(), tiny.Faulty("sin", 0.01)).agree
     assert compared(tiny.chain(), tiny.Faulty("sin", 0.01), tolerance=0.1).agree
