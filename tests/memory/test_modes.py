@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from memory.graphs import filled, plus_one, shifted
 from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
+from memory.graphs import filled, plus_one, shifted
 
 LARGE = (1 << 18,)
 
@@ -79,6 +79,20 @@ def test_a_replacement_creates_no_workload_and_allocates_nothing(net, watch):
         io.replace({"x": x}, {"y": y})
         steps = [what for _, what in watch.steps if what != "view"]
         assert steps == ["import_memory", "import_memory", "reconfigure"]
+
+
+def test_steady_replacements_make_no_opencl_object(monkeypatch):
+    import pyopencl
+
+    with armpy.load(plus_one(), ["cl"]) as net, net.bind({"x": net.empty("x")}) as io:
+        pairs = [({"x": filled(net, "x", start)}, {"y": net.empty("y")}) for start in (0, 10, 20)]
+        for pair in pairs:
+            io.replace(*pair)
+        for name in ("Program", "Kernel", "Buffer"):
+            monkeypatch.delattr(pyopencl, name)
+        for inputs, outputs in pairs:
+            io.replace(inputs, outputs)
+            assert_array_equal(io.run()["y"], inputs["x"] + 1)
 
 
 def test_a_replacement_takes_the_same_steps_however_deep_the_model(watch):

@@ -25,18 +25,25 @@ class Compiled(NamedTuple):
     arguments: list[int | cl.Buffer | np.generic]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
+    idle: list[cl.Kernel]  # Those of released workloads: pyopencl takes half a millisecond to make one.
+
+    def kernel(self, handles: Sequence[cl.Buffer]) -> cl.Kernel:
+        """A kernel object that nothing else uses, with all its arguments set."""
+        is_new = not self.idle
+        kernel = cl.Kernel(self.program.program, self.program.kernel_name) if is_new else self.idle.pop()
+        for i, argument in enumerate(self.arguments):
+            if isinstance(argument, int):
+                kernel.set_arg(i, handles[argument])
+            elif is_new:
+                kernel.set_arg(i, argument)
+        return kernel
 
 
 class KernelWorkload(Workload):
     def __init__(self, queue: Queue, compiled: Sequence[Compiled], handles: Sequence[cl.Buffer]) -> None:
         self._queue, self._compiled = queue, compiled
         self._handles = handles  # A kernel does not keep its buffers alive.
-        self._launches = []
-        for program, arguments, global_size, local_size in compiled:
-            kernel = cl.Kernel(program.program, program.kernel_name)
-            for i, argument in enumerate(arguments):
-                kernel.set_arg(i, handles[argument] if type(argument) is int else argument)
-            self._launches.append((kernel, global_size, local_size))
+        self._launches = [(each.kernel(handles), each.global_size, each.local_size) for each in compiled]
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
@@ -52,6 +59,11 @@ class KernelWorkload(Workload):
             event = cl.enqueue_nd_range_kernel(queue.queue, kernel, global_size, local_size)
             if queue.events is not None:
                 queue.events.append(event)
+
+    def release(self) -> None:
+        launches, self._launches = self._launches, []
+        for compiled, (kernel, _, _) in zip(self._compiled, launches, strict=True):
+            compiled.idle.append(kernel)
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
@@ -77,7 +89,7 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
         return device.constant(argument)
 
     return [
-        Compiled(program, list(map(resolved, launch.arguments)), *_ranges(launch))
+        Compiled(program, list(map(resolved, launch.arguments)), *_ranges(launch), [])
         for launch, program in zip(launches, programs, strict=True)
     ]
 
