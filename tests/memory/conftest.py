@@ -1,9 +1,9 @@
 import pytest
-from memory.fakes import Discrete, Watch
-from memory.graphs import plus_one
 
 import armpy_core as armpy
 from armpy_core.backend import register
+from memory.fakes import Discrete, Watch
+from memory.graphs import plus_one
 
 
 @pytest.fixture(params=["ref", "cl", "discrete"])

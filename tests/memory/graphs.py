@@ -1,9 +1,9 @@
 """The few graphs that these tests share, since each distinct OpenCL kernel takes time to compile."""
 
 import numpy as np
-from memory.fakes import Island
 
 import armpy_core as armpy
+from memory.fakes import Island
 
 SIZE = 16
 

@@ -9,10 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
-from memory.graphs import filled, plus_one
 from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
+from memory.graphs import filled, plus_one
 
 PATIENCE = 120
 

@@ -8,12 +8,12 @@ from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 import pytest
-from memory.fakes import Island
-from memory.graphs import SIZE, filled, plus_one, shifted, sum_of_two, surroundings_are_intact
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 import armpy_core as armpy
+from memory.fakes import Island
+from memory.graphs import SIZE, filled, plus_one, shifted, sum_of_two, surroundings_are_intact
 
 IMPORTED = {"shared", "pinned"}
 VALUES = np.arange(SIZE, dtype=np.float32)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from memory.graphs import SIZE, filled, load_split, split_results
 from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
+from memory.graphs import SIZE, filled, load_split, split_results
 
 ONES = np.ones(SIZE, np.float32)
 OUTPUTS = {

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from memory.fakes import Watch
-from memory.graphs import filled, load_split, shifted, split_results
 
 import armpy_core as armpy
+from memory.fakes import Watch
+from memory.graphs import filled, load_split, shifted, split_results
 
 ERRORS = {
     RuntimeError: armpy.BackendError,

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from memory.fakes import Watch
-from memory.graphs import SIZE, filled, load_split, shifted, split_results
 
 import armpy_core as armpy
+from memory.fakes import Watch
+from memory.graphs import SIZE, filled, load_split, shifted, split_results
 
 INPUTS, OUTPUTS = ["p", "q"], ["sum", "product", "difference"]
 POOL_SIZE = 12

@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from memory.graphs import filled
 
 import armpy_core as armpy
 from armpy_core.backend import Device
+from memory.graphs import filled
 
 CHANNELS = 256
 WEIGHT_BYTES = CHANNELS * CHANNELS * 9 * 4

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from memory.graphs import shifted, surroundings_are_intact
 from numpy.lib.stride_tricks import sliding_window_view
 
 import armpy_core as armpy
+from memory.graphs import shifted, surroundings_are_intact
 
 RANDOM = np.random.default_rng(0)
 sweep = pytest.mark.sweep
