@@ -32,6 +32,9 @@ def divide(a: Array, b: Array) -> Array:
 
 
 def power(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f" and np.any(b == 0.5):
+        # Where the exponent is broadcast NumPy takes a square root, which differs from pow for -inf.
+        a = np.where(np.isneginf(a) & (b == 0.5), -a, a)
     if a.dtype.kind != "i":
         return np.asarray(np.power(a, b))
     reciprocal = np.where(np.abs(a) == 1, np.where(b & 1, a, 1), 0)
