@@ -42,7 +42,10 @@ class Device:
         self._preparing = threading.RLock()
 
     def prepared(self, constant: Tensor, prepare: Callable[[Array], _T], form: Hashable = None) -> _T:
-        """`prepare(constant.value)`, computed once for each `form` and kept while the constant is in use."""
+        """`prepare(constant.value)`, computed once for each `form` and kept while the constant is in use.
+
+        Nodes share constants, so give each way of preparing one a `form` of its own.
+        """
         with self._preparing:
             forms = self._prepared.setdefault(constant, {})
             if form not in forms:
@@ -71,9 +74,9 @@ class Import:
     """The caller's memory as a handle.
 
     `mode` is "shared" if kernels work in that memory, and "pinned" if the driver moves data straight
-    between it and the device. Each run calls `before_run` before it reads an input, and `after_run` once an
-    output's work is queued; both may queue work too. `region` is (owner, first byte, end) of a foreign array,
-    by which the core finds overlaps.
+    between it and the device. Each run calls `before_run` before it reads an input or writes a foreign
+    array, and `after_run` once an output's work is queued; both may queue work too. `region` is (owner, first
+    byte, end) of a foreign array, by which the core finds overlaps.
     """
 
     handle: Handle
@@ -93,7 +96,9 @@ class Allocator(ABC):
 
     @abstractmethod
     def view(self, memory: Any, info: TensorInfo) -> Handle:
-        """The handle of a tensor at the start of `memory`, which is a block or another handle."""
+        """The handle of a tensor at the start of `memory`: a block, seen as any type that fits in it, or
+        another handle, imported ones too, seen in another shape.
+        """
 
     @abstractmethod
     def write(self, handle: Handle, array: Array) -> None:

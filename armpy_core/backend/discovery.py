@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, cached_property
 
 import pluggy
@@ -15,6 +17,7 @@ from armpy_core.backend.contract import BackendInfo
 from armpy_core.errors import BackendError
 
 ENTRY_POINT_GROUP = "armpy"
+NAME_RULE = "a backend's name is letters and digits, joined by '_' or '-', and starts with a letter"
 
 
 @dataclass(eq=False)
@@ -70,6 +73,11 @@ def register(implementation: object) -> Callable[[], None]:
     return unregister
 
 
+def is_valid_name(name: object) -> bool:
+    """Such a name also serves in the names of a module and a distribution."""
+    return isinstance(name, str) and bool(re.fullmatch(r"[A-Za-z]([-_]?[A-Za-z0-9])*", name))
+
+
 def plugins() -> list[Plugin]:
     """All plugins by name. Of several with one name, the first has it."""
     return sorted([*_installed(), *_registered.values()], key=lambda plugin: plugin.name)
@@ -107,15 +115,12 @@ def _checked(implementation: object) -> tuple[pluggy.PluginManager, BackendInfo]
         )
     manager = pluggy.PluginManager("armpy")
     manager.add_hookspecs(hooks)
+    specified = list(vars(manager.hook))
     try:
         manager.register(implementation, info.name)
-        manager.check_pending()
     except Exception as error:
         raise BackendError(f"its hooks do not match the specification: {error}") from error
-    for name in dir(implementation):
-        is_hook = name in vars(manager.hook)
-        if is_hook and not getattr(manager.hook, name).get_hookimpls():
-            raise BackendError(f"{name} lacks the @hookimpl decorator")
+    _require_known_hooks(implementation, manager, specified)
     for name, caller in vars(manager.hook).items():
         if name in hooks.REQUIRED_HOOKS and not caller.get_hookimpls():
             raise BackendError(f"it lacks the hook {name}")
@@ -129,16 +134,32 @@ def _checked(implementation: object) -> tuple[pluggy.PluginManager, BackendInfo]
     return manager, info
 
 
+def _require_known_hooks(implementation: object, manager: pluggy.PluginManager, specified: list[str]) -> None:
+    """pluggy would never call a hook that is misspelt or lacks its decorator, and would not say so."""
+    implemented = {
+        name: each for name, caller in vars(manager.hook).items() for each in caller.get_hookimpls()
+    }
+    functions = (name for name in dir(implementation) if name.startswith("armpy_"))
+    for name in [*implemented, *functions]:
+        if name in implemented and (name in specified or implemented[name].optionalhook):
+            continue
+        if name in specified:
+            raise BackendError(f"{name} lacks the @hookimpl decorator")
+        if name in implemented or inspect.isroutine(inspect.getattr_static(implementation, name, None)):
+            (nearest,) = get_close_matches(name, specified, 1, 0)
+            raise BackendError(f"there is no hook {name}: did you mean {nearest}?")
+
+
 def _introduction(implementation: object) -> BackendInfo:
     introduce = getattr(implementation, "armpy_backend", None)
     if introduce is None:
         raise BackendError("it lacks the hook armpy_backend")
     try:
         info = introduce()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BackendError(f"armpy_backend failed: {type(error).__name__}: {error}") from error
     if not (isinstance(info, BackendInfo) and isinstance(info.api_version, int)):
         raise BackendError(f"armpy_backend must return a BackendInfo(name, api_version), not {info!r}")
-    if not (isinstance(info.name, str) and info.name.replace("-", "_").isidentifier()):
-        raise BackendError(f"a backend's name has only letters, digits, '_' and '-', unlike {info.name!r}")
+    if not is_valid_name(info.name):
+        raise BackendError(f"{NAME_RULE}, unlike {info.name!r}")
     return info

@@ -27,7 +27,10 @@ class HostAllocator(Allocator):
 
 
 class HostWorkload(Workload):
-    """Runs `compute(*input arrays)`, constants among them, and stores the result in the only output."""
+    """Runs `compute(*input arrays)`, constants among them, and copies the result into the output.
+
+    For a fused node with several outputs, `compute` returns an array for each.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,10 @@ class HostWorkload(Workload):
         outputs: Sequence[Handle],
     ) -> None:
         self._compute = compute
-        self._constants = [device.prepared(x, _read_only) if x.is_constant else None for x in node.inputs]
+        # A form of its own, so that it is never mistaken for what the backend prepares itself.
+        self._constants = [
+            device.prepared(x, _read_only, form=HostWorkload) if x.is_constant else None for x in node.inputs
+        ]
         self._point_at(inputs, outputs)
 
     def reconfigured(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Self:
@@ -48,11 +54,16 @@ class HostWorkload(Workload):
         return other
 
     def run(self) -> None:
-        self._output[...] = self._compute(*self._arrays)
+        results = self._compute(*self._arrays)
+        if len(self._outputs) == 1:
+            self._outputs[0][...] = results
+            return
+        for output, result in zip(self._outputs, results, strict=True):
+            output[...] = result
 
     def _point_at(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         self._arrays = [c if x is None else x for x, c in zip(inputs, self._constants, strict=True)]
-        (self._output,) = outputs
+        self._outputs = outputs
 
 
 def _read_only(value: Array) -> Array:

@@ -39,18 +39,24 @@ def fuse(
     nodes: Sequence[Node],
     attrs: Mapping[str, Any] | None = None,
     outputs: Sequence[Tensor] | None = None,
+    *,
+    inputs: Sequence[Tensor] | None = None,
 ) -> Node:
     """One node that stands for `nodes`, which are in running order. Give it to `Graph.replace`.
 
-    Its inputs are the tensors that `nodes` read from outside, constants too, in order of first use.
-    Its outputs are by default those of the last node.
+    By default its inputs are the tensors that `nodes` read from outside, constants too, each once and in
+    order of first use; and its outputs are those of the last node. `inputs` gives the order that a kernel
+    wants, in which a tensor may come twice and constants may be left out.
     """
     inside = {tensor for node in nodes for tensor in node.outputs}
-    inputs = tuple(dict.fromkeys(x for node in nodes for x in node.inputs if x not in inside))
+    read = tuple(dict.fromkeys(x for node in nodes for x in node.inputs if x not in inside))
+    operands = read if inputs is None else tuple(inputs)
     results = tuple(nodes[-1].outputs if outputs is None else outputs)
+    if missing := [x for x in read if not x.is_constant and x not in operands]:
+        raise ValueError(f"the inputs of {op} lack {missing[0]}, which its nodes read")
     subgraph = Graph(
-        {f"x{i}": x for i, x in enumerate(inputs) if not x.is_constant},
+        {f"x{i}": x for i, x in enumerate(read) if not x.is_constant},
         {f"y{i}": y for i, y in enumerate(results)},
         tuple(nodes),
     )
-    return Node(op, inputs, results, attrs or {}, nodes[-1].name, subgraph)
+    return Node(op, operands, results, attrs or {}, nodes[-1].name, subgraph)
