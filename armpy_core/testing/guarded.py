@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
 
-from armpy_core.backend.contract import Allocator, Handle, Import, page_aligned
+from armpy_core.backend.contract import Allocator, Handle, Import
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.runtime.links import read_only
@@ -82,11 +83,18 @@ class Allocated(Guarded):
 
 
 class Imported(Guarded):
-    """A caller's array, `offset` bytes into a page and with guards on both sides."""
+    """A caller's array with guards on both sides, `offset` bytes into a page of memory from `empty`."""
 
-    def __init__(self, allocator: Allocator, info: TensorInfo, is_output: bool, offset: int) -> None:
+    def __init__(
+        self,
+        allocator: Allocator,
+        info: TensorInfo,
+        is_output: bool,
+        empty: Callable[[TensorInfo], Array],
+        offset: int,
+    ) -> None:
         super().__init__(allocator, info, is_output, _GUARD + offset)
-        self._bytes = page_aligned(TensorInfo(self._blank.shape, np.uint8))
+        self._bytes = empty(TensorInfo(self._blank.shape, np.uint8))
         self._array = self._bytes[self._inside].view(info.dtype).reshape(info.shape)
         self.erase()
 

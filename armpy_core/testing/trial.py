@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armpy_core.backend.contract import Handle, Workload
+from armpy_core.backend.contract import Handle, Workload, page_aligned
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, Node, Tensor
 from armpy_core.testing.expected import expected
@@ -108,9 +108,13 @@ class Trial:
         return Allocated(self._allocator, x.info, is_output, self._cleanup)
 
     def _imported(self, x: Tensor, is_output: bool) -> Guarded:
-        """The least aligned memory that the backend agrees to import, or else more of its own."""
-        for offset in (x.dtype.itemsize, 0):
-            memory = Imported(self._allocator, x.info, is_output, offset)
+        """The least convenient memory that the backend agrees to import, or else more of its own."""
+        for empty, offset in (
+            (page_aligned, x.dtype.itemsize),
+            (page_aligned, 0),
+            (self._allocator.empty, 0),
+        ):
+            memory = Imported(self._allocator, x.info, is_output, empty, offset)
             if memory.offer(self._backend, self._cleanup):
                 self._checked[f"{memory.imported.mode} imports"] += 1
                 return memory

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from armpy_core.graph import Shape
-from armpy_core.testing.cases.draft import FLOATS, NOT_FINITE, Case, Data, exactly, single
+from armpy_core.testing.cases.draft import FLOATS, NOT_FINITE, Case, Data, between, single
 
 _ROWS_DEPTH_COLUMNS = [
     *((size, size, size) for size in (1, 3, 4, 8, 16, 17, 32, 64, 128)),
@@ -109,10 +109,13 @@ def _matmuls() -> Iterator[Case]:
     for dtype in ("uint16", "uint32", "int64", "uint64"):
         yield single("matmul", Data((2, 5, 9), dtype), Data((2, 9, 7), dtype))
     yield single("matmul", Data((5, 99), "int16"), Data((99, 7), "int16"), label="in-int64", dtype="int64")
-    for left, right, a_value, b_value in [("uint8", "int8", 255, -128), ("int16", "int16", -32768, -32768)]:
-        # Instructions that add pairs of products saturate here, and float32 loses digits.
-        x, weights = Data((3, 1025), left, exactly(a_value)), Data((1025, 17), right, exactly(b_value), True)
-        yield single("matmul", x, weights, label="largest")
+    # Instructions that add pairs of products saturate on these, and float32 loses digits.
+    for left, right, a_fill, b_fill in [
+        ("uint8", "int8", between(240, 255), between(-128, -120)),
+        ("int16", "int16", between(-32768, -32766), between(-32768, -32766)),
+    ]:
+        weights = Data((1025, 17), right, b_fill, constant=True)
+        yield single("matmul", Data((3, 1025), left, a_fill), weights, label="largest")
     yield Case("matmul/float32/17x17/by-itself", lambda b: b.matmul(*[b.data(17, 17)] * 2))
 
 

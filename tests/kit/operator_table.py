@@ -1,0 +1,84 @@
+"""Writes docs/operators.md from the operator set, and from what each backend answers to the kit's cases."""
+
+import inspect
+from contextlib import closing
+from pathlib import Path
+
+from armpy_core.backend import open_backend
+from armpy_core.ops import OPS
+from armpy_core.runtime.placement import place
+from armpy_core.testing import load_case
+from armpy_core.testing.cases import select
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+BACKENDS = {
+    "ref": ("ref", {}),
+    "cl, CPU": ("cl", {"schedule": "cpu"}),
+    "cl, GPU": ("cl", {"schedule": "gpu"}),
+}
+KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
+
+INTRODUCTION = """# Operators
+
+These are the operators that backends see. The readers lower every ONNX and TFLite operator to them, and each
+is a method of `GraphBuilder`. Every operator has one output. Elementwise inputs share one type and broadcast
+as in NumPy. Reduced axes stay, with size 1. Sums of float16 accumulate in float32. A node that reaches a
+backend has all its attributes, with axes counted from the front.
+
+A backend's column has its answers to that operator's [conformance cases](conformance.md): **yes** if it
+takes them all whole, **pieces** if it takes what they decompose into, and **no** if it declines. cl has a
+column for each schedule, as on PoCL. On a device without doubles it declines float64.
+
+`python tests/kit/operator_table.py` writes this page.
+"""
+
+
+def answer(backend, graph):
+    placement = place(graph, [backend])
+    return "no" if placement.problems else "pieces" if backend.refusal(graph.nodes[0]) else "yes"
+
+
+def attributes(op):
+    parameters = inspect.signature(op.infer).parameters.values()
+    return ", ".join(f"`{each.name}`" for each in parameters if each.kind is each.KEYWORD_ONLY)
+
+
+def types(op, graphs):
+    kinds = {graph.nodes[0].inputs[op.name == "where"].dtype.kind for graph in graphs}
+    return (
+        "all"
+        if len(kinds) == len(KINDS)
+        else ", ".join(word for kind, word in KINDS.items() if kind in kinds)
+    )
+
+
+def section(op):
+    if op.decompose:
+        return "Composites"
+    if not op.evaluate:
+        return "Products and pooling"
+    return "Elementwise" if op.elementwise else "Movement and reductions"
+
+
+def page():
+    graphs = {op: [load_case(name)[0] for name in select() if name.startswith(f"{op}/")] for op in OPS}
+    rows = {
+        name: [f"`{name}`", op.summary, attributes(op), types(op, graphs[name])] for name, op in OPS.items()
+    }
+    for name, options in BACKENDS.values():
+        with closing(open_backend(name, options)) as backend:
+            for op, row in rows.items():
+                row.append(
+                    " or ".join(sorted({answer(backend, graph) for graph in graphs[op]}, reverse=True))
+                )
+    headings = ["Operator", "Meaning", "Attributes", "Types", *BACKENDS]
+    text = INTRODUCTION
+    for title in ("Elementwise", "Movement and reductions", "Products and pooling", "Composites"):
+        table = [headings, ["---"] * len(headings), *(rows[op] for op in OPS if section(OPS[op]) == title)]
+        text += f"\n## {title}\n\n"
+        text += "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |\n" for row in table)
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
