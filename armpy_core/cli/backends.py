@@ -40,8 +40,8 @@ def _try(plugin: Plugin) -> _Status:
     status = _Status(plugin.name, plugin.distribution, plugin.version)
     try:
         with closing(Backend(plugin, plugin.name, {}, "float32")) as backend:
-            status.device, status.devices = backend.device.name, backend.devices()
-        status.usable = True
+            status.usable, status.device = True, backend.device.name
+            status.devices = backend.devices()
     except ArmpyError as error:
         status.problem = str(error).removeprefix(f"backend {plugin.name!r} is unusable: ")
     return status
@@ -51,10 +51,10 @@ def _print(status: _Status) -> None:
     verdict, style = ("usable", "bold") if status.usable else ("unusable", "bold red")
     origin = f"{status.distribution} {status.version}".strip()
     say(f"{status.name} ({origin}): {verdict}", style)
-    if status.problem:
-        say("\n".join(f"  {line}" for line in status.problem.splitlines()))
-        return
-    say(f"  opens: {status.device}")
-    if status.devices != [status.device]:
+    if status.usable:
+        say(f"  opens: {status.device}")
+    if len(status.devices) > 1:
         for device in status.devices:
             say(f"  device: {device}")
+    for line in (status.problem or "").splitlines():
+        say(f"  {line}")

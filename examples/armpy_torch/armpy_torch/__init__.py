@@ -1,0 +1,1 @@
+"""An armpy backend on PyTorch. It is found through its entry point."""
