@@ -70,9 +70,12 @@ def _print_comparison(report: Comparison, sides: str) -> None:
     elif first := report.first_divergence:
         say(f"{sides}: they first diverge at {', '.join(map(repr, first.nodes))}", "bold red")
         say(f"  {first.op} on {first.backend} has an error of {first.error:.2g}, above {report.tolerance:g}")
-        say(f"  element {list(first.index)} is {first.got:.7g}, and should be {first.expected:.7g}")
+        if first.got is None:
+            say("  the shapes differ")
+        else:
+            say(f"  element {list(first.index)} is {first.got:.7g}, and should be {first.expected:.7g}")
     else:
         say(
             f"{sides}: the outputs differ, though no node does by more than {report.tolerance:g}.", "bold red"
         )
-        say("  A small difference may have picked another branch or order: try a lower --tolerance.")
+        say("  A small difference may have picked another branch: try a lower --tolerance.")

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,11 @@ import numpy as np
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph, Node, Tensor
 from armpy_core.graph.graph import needed_nodes
+from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.stages import Stage
-from armpy_core.tools.observing import Watcher, model_names, run_through
+from armpy_core.tools.observing import HOST, Watcher, model_names, run_through
 from armpy_core.tools.samples import random_inputs
 
 
@@ -28,7 +30,7 @@ from armpy_core.tools.samples import random_inputs
 class Divergence:
     """`nodes` are all those that ran since the last results that agree: several, where they are fused.
 
-    `index` is that of the element that differs most.
+    `index` is that of the element that differs most. If the shapes differ, `got` and `expected` are None.
     """
 
     nodes: tuple[str, ...]
@@ -36,8 +38,8 @@ class Divergence:
     backend: str
     error: float
     index: tuple[int, ...]
-    got: float
-    expected: float
+    got: float | None
+    expected: float | None
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def compare(
     reference.run(inputs)
     recorder = _Recorder()
     expected = recorder.watch(reference, inputs)
-    judge = _Judge(recorder.recordings, tolerance)
+    judge = _Judge(recorder, tolerance)
     got = judge.watch(network, inputs)
     errors = {name: _difference(got[name], expected[name])[0] for name in got}
     agree = not judge.divergence and all(error <= tolerance for error in errors.values())
@@ -118,47 +120,75 @@ def _record(
 class _Recorder(Watcher):
     def __init__(self) -> None:
         self.recordings: deque[_Recording] = deque()
+        self.host_results: deque[dict[str, Array]] = deque()
 
     def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
         recording, outputs = _record(stage, execution, feeds)
         self.recordings.append(recording)
         return outputs
 
+    def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+        self.host_results.append(results := run())
+        return results
+
 
 class _Judge(Watcher):
-    def __init__(self, expected: deque[_Recording], tolerance: float) -> None:
+    def __init__(self, reference: _Recorder, tolerance: float) -> None:
         self.compared = 0
         self.divergence: Divergence | None = None
-        self._expected, self._tolerance = expected, tolerance
+        self._reference, self._tolerance = reference, tolerance
+        self._in_step = True
 
     def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        if self.divergence or not self._expected:
+        if not (self._in_step and self._reference.recordings):
             return stage.run(execution, feeds)
         recording, outputs = _record(stage, execution, feeds)
-        expected = self._expected.popleft()
+        expected = self._reference.recordings.popleft()
         if _outline(recording.graph) == _outline(expected.graph):
             self._judge(recording, expected)
         else:
             # The runs have taken different branches, so no later stage has a counterpart.
-            self._expected.clear()
+            self._in_step = False
         return outputs
+
+    def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+        """The code is the same on both sides, but it may draw random numbers or magnify a small error."""
+        results = run()
+        if self._in_step and self._reference.host_results:
+            expected = self._reference.host_results.popleft()
+            for name, y in results.items():
+                if self._in_step and name in expected:
+                    self._check(y, expected[name], lambda: (call.name,), "python", HOST)
+        return results
 
     def _judge(self, got: _Recording, expected: _Recording) -> None:
         unchecked: list[Node] = []
+
+        def suspects(node: Node) -> tuple[str, ...]:
+            return model_names(needed_nodes([*unchecked, node], node.outputs))
+
         for node, counterpart in zip(got.graph.nodes, expected.graph.nodes, strict=True):
             ours, theirs = got.results.get(node.output), expected.results.get(counterpart.output)
             if not (ours and theirs):
                 unchecked.append(node)
                 continue
-            self.compared += 1
-            error, index = _difference(ours.value, theirs.value)
-            if error > self._tolerance:
-                _, backend, workload = ours.workload
-                assert isinstance(workload, Node)
-                suspects = model_names(needed_nodes([*unchecked, node], node.outputs))
-                values = ours.value[index].item(), theirs.value[index].item()
-                self.divergence = Divergence(suspects, workload.op, backend.name, error, index, *values)
+            _, backend, workload = ours.workload
+            assert isinstance(workload, Node)
+            self._check(ours.value, theirs.value, partial(suspects, node), workload.op, backend.name)
+            if self.divergence:
                 return
+
+    def _check(
+        self, got: Array, expected: Array, names: Callable[[], tuple[str, ...]], op: str, backend: str
+    ) -> None:
+        self.compared += 1
+        error, index = _difference(got, expected)
+        if error > self._tolerance:
+            values = (
+                (got[index].item(), expected[index].item()) if got.shape == expected.shape else (None, None)
+            )
+            self.divergence = Divergence(names(), op, backend, error, index, *values)
+            self._in_step = False
 
 
 def _outline(graph: Graph) -> list[tuple[object, ...]]:

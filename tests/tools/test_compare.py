@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from memory.fakes import Discrete
+from onnx_reader.oracle import parsed
 from tools import tiny
 
 import armpy_core as armpy
@@ -69,9 +70,16 @@ def test_a_fault_is_found_in_a_loop():
     assert report.first_divergence.nodes == ("step",)
 
 
-def test_outputs_of_other_shapes_do_not_agree():
+def test_work_on_the_host_that_magnifies_a_small_error_is_named():
     report = compared(tiny.data_dependent(), tiny.Faulty("floor", 1e-6), {"x": np.float32([1, 0, 2])})
-    assert (report.agree, report.first_divergence, report.output_errors) == (False, None, {"y": math.inf})
+    first = report.first_divergence
+    assert (first.nodes, first.backend, first.got) == (("find",), "host", None)
+    assert report.output_errors == {"y": math.inf}
+
+
+def test_random_numbers_are_not_blamed_on_the_next_node():
+    model = parsed("g (float[9] x) => (float[9] y) { [draw] r = RandomNormalLike(x)  y = Add(x, r) }")
+    assert compared(model, tiny.Faulty()).first_divergence.nodes == ("draw",)
 
 
 def test_different_models_are_refused():
