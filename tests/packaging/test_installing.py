@@ -58,7 +58,8 @@ def test_a_wheel_holds_its_whole_package_and_nothing_else(wheels, package):
     names = zipfile.ZipFile(wheels[package]).namelist()
     shipped = {name for name in names if ".dist-info/" not in name}
     listing = run("git", "ls-files", "-co", "--exclude-standard", package, cwd=ROOT / FOLDERS[package])
-    assert shipped - {"pytest_armpy.py"} == set(listing.splitlines())
+    moved = {"armpy_core/testing/pytest_plugin.py": "pytest_armpy.py"}
+    assert shipped == {moved.get(name, name) for name in listing.splitlines()}
     assert f"{package}/py.typed" in shipped
     assert any(name.endswith("/LICENSE") for name in names)
 
