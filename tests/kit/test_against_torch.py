@@ -59,8 +59,9 @@ def batch_norm(x, mean, variance, gamma, beta, axis, epsilon, activation):
     return getattr(functional, activation)(y) if activation else y
 
 
-def attention(*inputs, scale):
-    return functional.scaled_dot_product_attention(*map(wide, inputs), scale=scale)
+def attention(q, k, v, mask=None, *, scale, nan_as_zero):
+    weights = (wide(q) @ wide(k).mT * scale + (0 if mask is None else mask)).softmax(-1)
+    return (weights.nan_to_num(0) if nan_as_zero else weights) @ wide(v)
 
 
 def positions(indices, size):

@@ -91,6 +91,11 @@ def _attentions() -> Iterator[Case]:
     yield single(
         "attention", x, x, x, Data((70, 1), fill=between(200, 201)), label="large-scores", scale=0.25
     )
+    blind = np.zeros((70, 70))
+    blind[::3], blind[1, 69] = -np.inf, np.nan
+    for label, nan_as_zero in (("masked-rows", False), ("masked-rows-as-zero", True)):
+        mask = Data((70, 70), fill=exactly(blind))
+        yield single("attention", x, x, x, mask, label=label, scale=0.25, nan_as_zero=nan_as_zero)
 
 
 def _quantizations() -> Iterator[Case]:
