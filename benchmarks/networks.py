@@ -44,7 +44,9 @@ def module(name: str) -> torch.nn.Module:
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = None
+            # The default parameters make a deep network chaotic, as no trained one is.
             torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
+            torch.nn.init.uniform_(layer.bias, 0.2, 0.6)
     with torch.no_grad():
         for _ in range(2):
             network(*inputs(name, 4).values())

@@ -119,24 +119,28 @@ def _gelu(x: TensorInfo, *, approximate: bool = False) -> Inferred:
 
 
 @_in_float32
-def _attention_steps(b: GraphBuilder, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor, scale: float) -> Tensor:
+def _attention_steps(
+    b: GraphBuilder, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor, scale: float, nan_as_zero: bool
+) -> Tensor:
     scores = b.mul(b.matmul(q, b.transpose(k, perm=[*range(k.ndim - 2), -1, -2])), scale)
-    return b.matmul(b.softmax(b.add(scores, *mask) if mask else scores), v)
+    weights = b.softmax(b.add(scores, *mask) if mask else scores)
+    return b.matmul(b.where(b.equal(weights, weights), weights, 0) if nan_as_zero else weights, v)
 
 
 @define("attention", decompose=_attention_steps)
-def _attention(q: TensorInfo, k: TensorInfo, v: TensorInfo, *mask: TensorInfo, scale: float) -> Inferred:
+def _attention(
+    q: TensorInfo, k: TensorInfo, v: TensorInfo, *mask: TensorInfo, scale: float, nan_as_zero: bool = False
+) -> Inferred:
     """`softmax(q @ k.mT * scale + mask) @ v`. q, k and v share their leading axes; the mask is optional,
-    and broadcasts.
+    and broadcasts. With `nan_as_zero`, a softmax of NaN, as when every key is masked out, counts as zeros.
     """
     require(len(q.shape) == len(k.shape) == len(v.shape) >= 2 and len(mask) < 2, "wrong rank or inputs")
     require(q.shape[:-2] == k.shape[:-2] and q.shape[-1] == k.shape[-1], "the queries and keys do not fit")
     require(k.shape[:-1] == v.shape[:-1], "the keys and values do not fit")
     scores = (*q.shape[:-1], k.shape[-2])
     require(broadcast_shapes(scores, *(x.shape for x in mask)) == scores, "the mask does not fit")
-    return TensorInfo((*q.shape[:-1], v.shape[-1]), _same_floats(q, k, v, *mask).dtype), {
-        "scale": float(scale)
-    }
+    output = TensorInfo((*q.shape[:-1], v.shape[-1]), _same_floats(q, k, v, *mask).dtype)
+    return output, {"scale": float(scale), "nan_as_zero": bool(nan_as_zero)}
 
 
 def _require_fit(quantization: Quantization | None, stored: TensorInfo) -> None:

@@ -74,9 +74,30 @@ def _gelu(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
+def _with_nan_as_zero(b: Rewriter, tensor: Tensor) -> Tensor | None:
+    """x, if `tensor` is `where(x != x, 0, x)`."""
+    where = b.made_by(tensor, "where")
+    differs = b.made_by(where.inputs[0], "logical_not") if where and scalar(where.inputs[1]) == 0 else None
+    equal = b.made_by(differs.inputs[0], "equal") if differs else None
+    if where and equal and equal.inputs == (x := where.inputs[2], x) and x.shape == tensor.shape:
+        return x
+    return None
+
+
+def _without_scale(b: Rewriter, tensor: Tensor) -> tuple[Tensor, float]:
+    """Exporters may scale queries and keys instead of scores."""
+    moved = b.made_by(tensor, "transpose")
+    x, scale = _with_scalar(b, moved.inputs[0] if moved else tensor, "mul")
+    if x is None or not math.isfinite(scale):
+        return tensor, 1
+    return b.transpose(x, **moved.attrs) if moved else x, scale
+
+
 @rule("matmul")
 def _attention(b: Rewriter, node: Node) -> Tensor | None:
-    softmax, v = b.made_by(node.inputs[0], "softmax"), node.inputs[1]
+    weights, v = node.inputs
+    guarded = _with_nan_as_zero(b, weights)
+    softmax = b.made_by(guarded or weights, "softmax")
     if not softmax or softmax.attrs["axis"] != softmax.output.ndim - 1:
         return None
     masked = b.made_by(softmax.inputs[0], "add")
@@ -89,8 +110,10 @@ def _attention(b: Rewriter, node: Node) -> Tensor | None:
         # The builder would take an attention of constants apart again, and this rule join it, without end.
         varies = not all(x.is_constant for x in (q, keys, v, *mask))
         if varies and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]:
-            k = b.transpose(keys, perm=[*range(keys.ndim - 2), -1, -2])
-            return b.attention(q, k, v, *mask, scale=scale if unscaled else 1)
+            q, q_scale = _without_scale(b, q)
+            k, k_scale = _without_scale(b, b.transpose(keys, perm=[*range(keys.ndim - 2), -1, -2]))
+            scale = (scale if unscaled else 1) * q_scale * k_scale
+            return b.attention(q, k, v, *mask, scale=scale, nan_as_zero=bool(guarded))
     return None
 
 

@@ -76,10 +76,7 @@ class Expression:
         address = self.address(index)
         assert self._lanes == 1 or address.step == 1
         value = f"-{value}" if t.kind == "b" else value
-        if t.stored == "half":
-            self.lines.append(f"vstore_{t.like('half')}_rte({value}, 0, {pointer} + {address.code});")
-            return
-        value = value if t.stored == t.scalar else t.convert(value, t.stored)
+        value = t.narrow(value)
         if t.lanes == 1:
             self.lines.append(f"{pointer}[{address.code}] = {value};")
         else:
@@ -123,15 +120,13 @@ class Expression:
         t, pointer = ctype(tensor.dtype, self._lanes), self._kernel.buffer(tensor)
 
         def element(at: str) -> str:
-            return f"vload_half({at}, {pointer})" if t.stored == "half" else f"({t.scalar}){pointer}[{at}]"
+            return ctype(t.dtype).widen(f"{pointer}[{at}]")
 
         if t.lanes == 1 or (address.step == 0 and not offsets):
             code = t.splat(element(" + ".join([address.code, *offsets])))
         elif address.step == 1 and not offsets:
-            if t.stored == "half":
-                return f"vload{'a' * address.aligned}_half{t.lanes}(0, {pointer} + {address.code})"
             code = f"LOAD{'_ALIGNED' * address.aligned}({t.stored}, {t.lanes}, {pointer} + {address.code})"
-            code = code if t.stored == t.scalar else t.convert(code)
+            code = t.widen(code)
         else:
             assert address.step is not None
             step = self._kernel.stride(address.step)

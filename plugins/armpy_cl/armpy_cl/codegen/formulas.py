@@ -12,10 +12,10 @@ from armpy_core.backend import Node
 # Asks for a function of templates/functions.cl.j2 for one type, and gives its name.
 Helper = Callable[[str, CType], str]
 
-_BUILT_IN = {name: name for name in ("log", "log1p", "expm1", "sqrt", "rsqrt", "floor", "ceil", "pow")}
-_BUILT_IN |= {arc + name: arc + name for arc in ("", "a") for name in ("sin", "cos", "tan", "sinh", "cosh")}
-_BUILT_IN |= {"atanh": "atanh", "abs": "fabs", "round": "rint", "rem": "fmod"}
-_FLOAT_HELPERS = frozenset({"exp", "erf", "tanh", "sigmoid", "div"})
+_BUILT_IN = {name: name for name in ("log", "log1p", "expm1", "sqrt", "rsqrt", "floor", "ceil")}
+_BUILT_IN |= {name: name for name in ("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")}
+_BUILT_IN |= {"abs": "fabs", "round": "rint", "rem": "fmod"}
+_FLOAT_HELPERS = frozenset({"exp", "erf", "tanh", "sigmoid", "div", "sin", "cos", "tan", "pow"})
 _INTEGER_HELPERS = frozenset({"div", "rem", "pow", "mul_high", "rounding_shift"})
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
@@ -120,5 +120,5 @@ def _cast(x: str, source: CType, target: CType, helper: Helper) -> str:
     converted = x if source.scalar == target.scalar else target.convert(x)
     if target.kind == "f":
         rounds = target.bits == 16 and source.dtype != target.dtype
-        return f"{helper('round_to_half', target)}({converted})" if rounds else converted
+        return target.widen(target.narrow(converted)) if rounds else converted
     return converted if np.can_cast(source.dtype, target.dtype) else _wrapped(converted, target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import struct
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,7 +33,7 @@ class Zeros(NamedTuple):
 
 
 # A Tensor that is no constant, input or output of the workload is scratch memory between its launches.
-Argument: TypeAlias = Tensor | Packed | Zeros | np.generic
+Memory: TypeAlias = Tensor | Packed | Zeros
 
 
 class Source(NamedTuple):
@@ -40,15 +41,19 @@ class Source(NamedTuple):
 
     template: str
     settings: tuple[tuple[str, Any], ...]
-    parameters: tuple[tuple[str, str], ...]
+    pointers: tuple[tuple[str, str], ...]
+    numbers: tuple[tuple[str, str], ...]
     constants: tuple[tuple[str, int], ...]
     helpers: tuple[tuple[str, CType], ...]
     functions: tuple[str, ...]
 
 
 class Launch(NamedTuple):
+    """The kernel's arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch."""
+
     source: Source
-    arguments: tuple[Argument, ...]
+    buffers: tuple[Memory, ...]
+    numbers: bytes
     groups: tuple[int, ...]
     group_size: int
 
@@ -56,8 +61,8 @@ class Launch(NamedTuple):
 class Kernel:
     def __init__(self, region: Region | None = None) -> None:
         self._producers = region.producers if region else {}
-        self._parameters: list[tuple[str, str]] = []
-        self._arguments: list[Argument] = []
+        self._pointers: dict[tuple[str, str], Memory] = {}
+        self._numbers: dict[tuple[str, str], float] = {}
         self._buffers: dict[Tensor, str] = {}
         self._constants: dict[str, int] = {}
         self._helpers: dict[tuple[str, CType], None] = {}
@@ -70,14 +75,13 @@ class Kernel:
             self._constants.update(sizes)
         else:
             for name, value in sizes.items():
-                self._parameter("const int", np.int32(value), name)
+                self._numbers["int", name] = value
 
-    def pointer(
-        self, name: str, memory: Tensor | Packed | Zeros, dtype: Any = None, writable: bool = False
-    ) -> str:
+    def pointer(self, name: str, memory: Memory, dtype: Any = None, writable: bool = False) -> str:
         """Name a buffer for the template."""
         stored = ctype(memory.dtype if dtype is None else dtype).stored  # type: ignore[union-attr]
-        return self._parameter(f"global {'' if writable else 'const '}{stored} *restrict", memory, name)
+        self._pointers[f"global {'' if writable else 'const '}{stored} *restrict", name] = memory
+        return name
 
     def reader(
         self, name: str, tensor: Tensor, coordinates: Mapping[str, int], lanes: int, index: View | None = None
@@ -120,15 +124,22 @@ class Kernel:
         self, template: str, groups: tuple[int, ...], group_size: int = 1, **settings: Hashable
     ) -> Launch:
         """Work-groups are one-dimensional. `settings` are the template's variables."""
+        # With the wide ones first, no compiler puts padding between them.
+        numbers = sorted(self._numbers, key=lambda number: number[0] not in ("long", "ulong", "double"))
+        layout = "".join([_STRUCT_CODES[declared] for declared, _ in numbers])
+        packed = struct.pack(f"={layout}", *map(self._numbers.__getitem__, numbers))
         source = Source(
             template,
             tuple(settings.items()),
-            tuple(self._parameters),
+            tuple(self._pointers),
+            tuple(numbers),
             tuple(self._constants.items()),
             tuple(self._helpers),
             tuple(self._functions),
         )
-        return Launch(source, tuple(self._arguments), groups, group_size)
+        return Launch(
+            source, tuple(self._pointers.values()), packed + bytes(-len(packed) % 8), groups, group_size
+        )
 
     def helper(self, name: str, t: CType) -> str:
         """The name of a function from templates/functions.cl.j2."""
@@ -140,27 +151,24 @@ class Kernel:
 
     def buffer(self, tensor: Tensor, writable: bool = False) -> str:
         if tensor not in self._buffers:
-            self._buffers[tensor] = self.pointer(f"p{len(self._parameters)}", tensor, writable=writable)
+            self._buffers[tensor] = self.pointer(f"p{len(self._pointers)}", tensor, writable=writable)
         return self._buffers[tensor]
 
     def number(self, value: int) -> str:
-        return self._parameter("const int", np.int32(value), f"n{len(self._parameters)}")
+        name = f"n{len(self._numbers)}"
+        self._numbers["int", name] = value
+        return name
 
     def stride(self, value: int) -> str:
         return str(value) if value in (0, 1) else self.number(value)
 
     def scalar(self, value: Array, name: str = "") -> str:
-        t = ctype(value.dtype)
-        number = t.held.type(-value.item() if t.kind == "b" else value.item())
-        return self._parameter(f"const {t}", number, name or f"c{len(self._parameters)}")
+        t, name = ctype(value.dtype), name or f"c{len(self._numbers)}"
+        self._numbers[t.scalar, name] = -value.item() if t.kind == "b" else value.item()
+        return name
 
     def variable(self) -> str:
         return f"v{next(self._variables)}"
-
-    def _parameter(self, declared: str, argument: Argument, name: str) -> str:
-        self._parameters.append((declared, name))
-        self._arguments.append(argument)
-        return name
 
     def _function(
         self, result: CType | str, name: str, coordinates: Mapping[str, int], lines: list[str], *more: str
@@ -170,3 +178,4 @@ class Kernel:
 
 
 _HELPERS_USED = {"sigmoid": ("exp",), "gelu": ("erf",), "gelu_by_tanh": ("exp",)}
+_STRUCT_CODES = {"int": "i", "uint": "I", "long": "q", "ulong": "Q", "float": "f", "double": "d"}

@@ -10,7 +10,7 @@ import numpy as np
 
 _STORED = {
     "b1": "uchar", "u1": "uchar", "u2": "ushort", "u4": "uint", "u8": "ulong",
-    "i1": "char", "i2": "short", "i4": "int", "i8": "long", "f2": "half", "f4": "float", "f8": "double",
+    "i1": "char", "i2": "short", "i4": "int", "i8": "long", "f2": "ushort", "f4": "float", "f8": "double",
 }  # fmt: skip
 
 
@@ -18,7 +18,7 @@ _STORED = {
 class CType:
     """`lanes` elements of `dtype`, as they are held in registers.
 
-    float16 is held as float, and all else that is narrower than 32 bits as int. True is -1.
+    float16 is stored as ushort and held as float, and all else that is narrower than 32 bits as int. True is -1.
     """
 
     dtype: np.dtype[Any]
@@ -51,6 +51,18 @@ class CType:
         """`value`, which has as many lanes, converted as by a C cast."""
         target = self.like(scalar or self.scalar)
         return f"({target})({value})" if self.lanes == 1 else f"CONVERT({target}, {value})"
+
+    def widen(self, value: str) -> str:
+        """From the type in memory to that in registers."""
+        if self.dtype == np.float16:
+            return f"from_half{self.lanes}({value})"
+        return value if self.stored == self.scalar else self.convert(value)
+
+    def narrow(self, value: str) -> str:
+        """From the type in registers to that in memory."""
+        if self.dtype == np.float16:
+            return f"to_half{self.lanes}({value})"
+        return value if self.stored == self.scalar else self.convert(value, self.stored)
 
     def splat(self, value: object) -> str:
         return f"({self.name})({value})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+import warnings
 from functools import cached_property
 from typing import NamedTuple
 
@@ -121,11 +122,14 @@ class Hardware:
         return all(seen)
 
     def _build(self, text: str, options: list[str]) -> cl.Program:
-        return cl.Program(self.context, text).build(["-w", *options], devices=[self.device])
+        # Some drivers fill the log of every build, and pyopencl warns of any log.
+        with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(self.context, text).build(["-w", *options], devices=[self.device])
 
 
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}
 _opening = threading.Lock()
+_building = threading.Lock()
 _forked = False
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 
@@ -10,12 +12,14 @@ from armpy_cl.device.network import ClDevice
 from armpy_core import TensorInfo
 from armpy_core.backend import Allocator, Array, Workload
 
+if TYPE_CHECKING:
+    from armpy_cl.device.workload import KernelWorkload
+
 
 class Queue(Allocator):
     def __init__(self, device: ClDevice) -> None:
         self.hardware = device.hardware
         self.queue = cl.CommandQueue(self.hardware.context, self.hardware.device)
-        self.events: list[cl.Event] | None = None  # While measuring.
         self._transfers: list[cl.Event] = []
         self._scratch: list[cl.Buffer] = []
 
@@ -52,15 +56,11 @@ class Queue(Allocator):
 
     def measure(self, workload: Workload) -> float:
         self.finish()
-        ordinary, events = self.queue, []
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue, self.events = (
-            cl.CommandQueue(self.hardware.context, self.hardware.device, profiling),
-            events,
-        )
-        try:
-            workload.run()
-            self.finish()
-        finally:
-            self.queue, self.events = ordinary, None
+        events = cast("KernelWorkload", workload).enqueue_with_events(self._profiling)
+        self._profiling.finish()
         return float(sum(event.profile.end - event.profile.start for event in events)) * 1e-9
+
+    @cached_property
+    def _profiling(self) -> cl.CommandQueue:
+        properties = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.hardware.context, self.hardware.device, properties)

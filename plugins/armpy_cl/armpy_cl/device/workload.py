@@ -2,68 +2,70 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pyopencl as cl
 
-from armpy_cl.codegen.kernel import Argument, Launch, Zeros
+from armpy_cl.codegen.kernel import Launch, Memory, Zeros
 from armpy_cl.device.hardware import Program
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
+from armpy_core import BackendError
 from armpy_core.backend import Node, Tensor, Workload
+
+# pyopencl asks for an event with every launch, which costs a fifth of the launch. This is the same library.
+_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+_enqueue = _library.clEnqueueNDRangeKernel
 
 
 class Compiled(NamedTuple):
-    """An int among the `arguments` is the place of a handle among the inputs and outputs."""
+    """An int among the `buffers` is the place of a handle among the inputs and outputs."""
 
     program: Program
-    arguments: list[int | cl.Buffer | np.generic]
+    buffers: list[int | cl.Buffer]
+    numbers: bytes
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
-    idle: list[cl.Kernel]  # Those of released workloads: pyopencl takes half a millisecond to make one.
-
-    def kernel(self, handles: Sequence[cl.Buffer]) -> cl.Kernel:
-        """A kernel object that nothing else uses, with all its arguments set."""
-        is_new = not self.idle
-        kernel = cl.Kernel(self.program.program, self.program.kernel_name) if is_new else self.idle.pop()
-        for i, argument in enumerate(self.arguments):
-            if isinstance(argument, int):
-                kernel.set_arg(i, handles[argument])
-            elif is_new:
-                kernel.set_arg(i, argument)
-        return kernel
 
 
 class KernelWorkload(Workload):
     def __init__(self, queue: Queue, compiled: Sequence[Compiled], handles: Sequence[cl.Buffer]) -> None:
-        self._queue, self._compiled = queue, compiled
+        self.compiled = compiled
+        self._queue = queue
         self._handles = handles  # A kernel does not keep its buffers alive.
-        self._launches = [(each.kernel(handles), each.global_size, each.local_size) for each in compiled]
+        self._kernels, self._calls = [], []
+        for program, buffers, numbers, global_size, local_size in compiled:
+            kernel = cl.Kernel(program.program, program.kernel_name)
+            for i, buffer in enumerate(buffers):
+                kernel.set_arg(i, handles[buffer] if isinstance(buffer, int) else buffer)
+            kernel.set_arg(len(buffers), numbers)
+            self._kernels.append(kernel)
+            sizes = ctypes.c_size_t * len(global_size)
+            where = ctypes.c_void_p(queue.queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
+            self._calls.append(
+                (*where, len(global_size), None, sizes(*global_size), sizes(*local_size), 0, None, None)
+            )
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
-        return KernelWorkload(self._queue, self._compiled, handles)
-
-    @property
-    def launch_count(self) -> int:
-        return len(self._launches)
+        return KernelWorkload(self._queue, self.compiled, handles)
 
     def run(self) -> None:
-        queue = self._queue
-        for kernel, global_size, local_size in self._launches:
-            event = cl.enqueue_nd_range_kernel(queue.queue, kernel, global_size, local_size)
-            if queue.events is not None:
-                queue.events.append(event)
+        for arguments in self._calls:
+            if status := _enqueue(*arguments):
+                raise BackendError(f"a launch failed with {cl.status_code.to_string(status, 'error %d')}")
 
-    def release(self) -> None:
-        launches, self._launches = self._launches, []
-        for compiled, (kernel, _, _) in zip(self._compiled, launches, strict=True):
-            compiled.idle.append(kernel)
+    def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        return [
+            cl.enqueue_nd_range_kernel(queue, kernel, each.global_size, each.local_size)
+            for kernel, each in zip(self._kernels, self.compiled, strict=True)
+        ]
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
@@ -75,21 +77,19 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
             return compile_node(device, queue, node, replace(target, largest_group=launch.group_size // 2))
 
     places = {tensor: i for i, tensor in enumerate((*node.inputs, *node.outputs)) if not tensor.is_constant}
-    tensors = dict.fromkeys(x for launch in launches for x in launch.arguments if isinstance(x, Tensor))
+    tensors = dict.fromkeys(x for launch in launches for x in launch.buffers if isinstance(x, Tensor))
     between = [x for x in tensors if not x.is_constant and x not in places]
     scratch = dict(zip(between, queue.scratch([x.info.nbytes for x in between]), strict=True))
 
-    def resolved(argument: Argument) -> int | cl.Buffer | np.generic:
-        if isinstance(argument, np.generic):
-            return argument
-        if isinstance(argument, Zeros):
-            return device.zeros(argument.nbytes)
-        if isinstance(argument, Tensor) and not argument.is_constant:
-            return places[argument] if argument in places else scratch[argument]
-        return device.constant(argument)
+    def resolved(memory: Memory) -> int | cl.Buffer:
+        if isinstance(memory, Zeros):
+            return device.zeros(memory.nbytes)
+        if isinstance(memory, Tensor) and not memory.is_constant:
+            return places[memory] if memory in places else scratch[memory]
+        return device.constant(memory)
 
     return [
-        Compiled(program, list(map(resolved, launch.arguments)), *_ranges(launch), [])
+        Compiled(program, list(map(resolved, launch.buffers)), launch.numbers, *_ranges(launch))
         for launch, program in zip(launches, programs, strict=True)
     ]
 

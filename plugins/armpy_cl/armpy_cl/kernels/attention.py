@@ -60,7 +60,12 @@ def plan(region: Region, target: Target) -> list[Launch]:
     coordinates = {"z": heads, "row": queries, "d": value_depth}
     kernel.writer("finish", node.output, region.output, coordinates, lanes, in_output)
 
-    settings = {"depth": depth, "value_depth": value_depth, "mask": mask_kind}
+    settings = {
+        "depth": depth,
+        "value_depth": value_depth,
+        "mask": mask_kind,
+        "nan_as_zero": node.attrs["nan_as_zero"],
+    }
     if target.cpu_schedule:
         t = ctype(np.float32, target.vector_bytes // 4)
         kernel.helper("exp", t)

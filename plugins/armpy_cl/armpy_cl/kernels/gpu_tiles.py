@@ -1,5 +1,6 @@
 """The tilings that a product may have on a GPU, and an estimate of which is quickest."""
 
+import math
 from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ import numpy as np
 
 from armpy_cl.target import ceil_div
 
-_WARP = 32  # For matrix units alone, which are NVIDIA's.
+# For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
+_WARP = 32
+MMA_LOCAL_BYTES = 96 << 10
 
 
 class Problem(NamedTuple):
@@ -37,7 +40,8 @@ class Tile(NamedTuple):
     def stages(self, local_bytes: int) -> int:
         """How many pairs of 16-bit tiles to hold."""
         pair = 2 * (self.tile_rows * (self.depth + 8) + self.depth * (self.tile_cols + 8))
-        return min(local_bytes // pair, 4)
+        # Beyond three, more work-groups at once hide more latency than more stages do.
+        return min(local_bytes // pair, max(local_bytes // 2 // pair, 3), 4)
 
 
 _SHAPES = [
@@ -47,7 +51,7 @@ _SHAPES = [
     (8, 16, 2, 4), (1, 16, 1, 4), (1, 64, 1, 4),
 ]  # fmt: skip
 _MMA_SHAPES = [
-    (128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64), (64, 64, 32, 32),
+    (256, 64, 64, 32), (128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64), (64, 64, 32, 32),
     (128, 32, 32, 32), (64, 32, 32, 32), (64, 32, 16, 32), (32, 64, 32, 32), (32, 32, 32, 32), (32, 32, 16, 16),
     (128, 16, 32, 16), (64, 16, 16, 16), (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16),
 ]  # fmt: skip
@@ -87,17 +91,38 @@ def _fitting(dtype: np.dtype[Any], mma: bool, largest_group: int, local_bytes: i
     return list(filter(fits, tiles))
 
 
+class _Costs(NamedTuple):
+    """Cycles of a compute unit, fitted to the times of all tilings for some hundred layers on an H100."""
+
+    multiplication: float
+    local_read: float
+    global_read: float
+    item_step: float
+    partial_sum: float
+    result: float
+    alone: float  # A work-group's own work, as a share of what it adds to a busy compute unit.
+    step_latency: float
+    room: float  # Elements of tiles, and weighted sums, that a compute unit holds at once.
+    item_start: float
+    start_latency: float
+    sum_weight: float
+
+
+_PLAIN = _Costs(0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 77000, 0.1, 3300, 3.6)
+_MMA = _Costs(2.7e-05, 0.0011, 0.073, 0.31, 0.00013, 0.51, 0.54, 380, 39000, 0.64, 5500, 0.44)
+
+
 def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
-    groups = (
-        problem.batch * ceil_div(problem.rows, tile.tile_rows) * ceil_div(problem.columns, tile.tile_cols)
+    """A compute unit is held up by the sum of its work, or by the waiting of its work-groups, or by both."""
+    rows, cols, item_rows, item_cols, slices, depth = tile
+    c, threads, results = _MMA if problem.mma else _PLAIN, tile.threads(problem.mma), rows * cols
+    groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
+    per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
+    per_k = results * (c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)) + c.global_read * (
+        rows + cols
     )
-    steps, threads = ceil_div(problem.inner, tile.depth), tile.threads(problem.mma)
-    per_unit = ceil_div(groups, compute_units)
-    per_item = (
-        tile.depth // tile.slices * (tile.item_rows * tile.item_cols + 2 * (tile.item_rows + tile.item_cols))
-    )
-    per_item //= 400 if problem.mma else 1
-    per_item += 4 * (tile.tile_rows + tile.tile_cols) * tile.depth // threads + 20
-    return steps * max(per_unit * threads / 128 * per_item, per_item + 400) + per_unit * 200 * (
-        tile.slices > 1
-    )
+    work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
+    work += results * (c.result + c.partial_sum * slices * (slices > 1))
+    waiting = work * max(128 / threads, 1) * c.alone + steps * c.step_latency + c.start_latency
+    at_once = min(max(c.room // ((rows + cols) * depth + c.sum_weight * results * slices), 1), 2048 / threads)
+    return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)

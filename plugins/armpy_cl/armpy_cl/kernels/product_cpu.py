@@ -49,7 +49,7 @@ def plan(p: Product, target: Target) -> list[Launch]:
     kernel.sizes(panel_period=blocks if by_panel else 1, block_period=1 if by_panel else panels)
     tiles_per_item = ceil_div(min(block_rows, p.rows), tile.tile_rows)
     kernel.sizes(ahead_step=min(ceil_div(width * p.dtype.itemsize, tiles_per_item), _CACHE_LINE))
-    settings = {"a_type": ctype(p.a.memory.dtype).stored, "b_type": t.scalar, "window": bool(p.window)}
+    settings = {"a_type": p.a.memory.dtype, "b_type": p.dtype, "window": bool(p.window)}
     groups = (panels * blocks, p.batch)
     return [
         *launches,

@@ -7,7 +7,7 @@ import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
-from armpy_cl.kernels.gpu_tiles import Problem, tiles_for
+from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Problem, tiles_for
 from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
@@ -26,8 +26,9 @@ def plan(p: Product, target: Target) -> list[Launch]:
         and np.can_cast(p.b.tensor.dtype, np.int16)
     )
     mma = target.matrix_units and (in_half or in_shorts)
+    local_bytes = MMA_LOCAL_BYTES if mma else target.local_bytes
     problem = Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma)
-    tiles = tiles_for(problem, target.compute_units, target.largest_group, target.local_bytes)
+    tiles = tiles_for(problem, target.compute_units, target.largest_group, local_bytes)
     tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", tiles)
     b_width = ceil_div(p.columns, tile.tile_cols) * tile.tile_cols
     b_height = ceil_div(p.inner, tile.depth) * tile.depth
@@ -53,7 +54,7 @@ def plan(p: Product, target: Target) -> list[Launch]:
         )
     kernel.pointer("b", b)
     for_mma = {
-        "stages": min(tile.stages(target.local_bytes), max(b_height // tile.depth, 2)),
+        "stages": min(tile.stages(local_bytes), max(b_height // tile.depth, 2)),
         "wide_b": p.b.tensor.dtype != np.int8,
     }
     launch = kernel.launch(
@@ -61,8 +62,8 @@ def plan(p: Product, target: Target) -> list[Launch]:
         (ceil_div(p.rows, tile.tile_rows) * b_width // tile.tile_cols, p.batch),
         threads,
         t=ctype(p.dtype, 4),
-        a_type=ctype(p.a.memory.dtype).stored,
-        b_type=ctype(b.dtype).stored,
+        a_type=p.a.memory.dtype,
+        b_type=b.dtype,
         window=bool(p.window),
         unit=unit,
         a_in_vectors=_is_aligned(p, unit),

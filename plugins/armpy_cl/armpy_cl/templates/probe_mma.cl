@@ -1,8 +1,8 @@
 // Multiplies two matrices of ones with the instructions that product_mma.cl.j2 uses, which gives 16.
 kernel void probe(global const uint *ones, global float *result) {
-    local uint4 tile[32];
+    local uint4 tile[96 * 1024 / 16];
     const int lane = get_local_id(0);
-    const uint at = (uint)(size_t)(tile + lane);
+    const uint at = (uint)(size_t)(tile + lane + 6112);
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(at), "l"(ones + 4 * lane) : "memory");
     asm volatile("cp.async.wait_all;" ::: "memory");
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -35,7 +35,7 @@ class Trials:
         times = [self._queue.measure(workload) for _ in range(2)]
         if min(times) < 1.5 * to_beat:
             times += [self._queue.measure(workload) for _ in range(9)]
-        return float(np.percentile(times, 25)) + _LAUNCH_SECONDS * workload.launch_count
+        return float(np.percentile(times, 25)) + _LAUNCH_SECONDS * len(workload.compiled)
 
     def _workload(self, target: Target) -> KernelWorkload:
         return KernelWorkload(
