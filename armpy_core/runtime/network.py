@@ -125,6 +125,9 @@ class Network:
         return self._opened or self._open()
 
     def _content(self) -> Files | Graph:
+        # A child shares the position in the model's file with its parent.
+        if self._opened and self._opened.gate.forked:
+            raise self._opened.gate.refusal()
         with self._opening:
             if self._unopened:
                 return self._unopened

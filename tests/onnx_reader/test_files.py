@@ -1,7 +1,10 @@
 """What a file may hold besides operators: weights in their several forms, defaults and functions."""
 
+import os
+import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -10,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_reader.oracle import assert_agrees, assert_close, declared, model_of, noise, one_node, parsed, run
 
 import armpy_core as armpy
+from armpy_core.readers.onnx.file.storage import FileStorage
 
 WEIGHTS = noise(100, 80)
 
@@ -155,6 +159,29 @@ def test_a_loaded_file_may_be_deleted(tmp_path):
     onnx.save(product_model(), tmp_path / "model.onnx")
     with armpy.load(tmp_path / "model.onnx", backends=["ref"]) as net:
         (tmp_path / "model.onnx").unlink()
+        assert_multiplies(net, 3)
+
+
+def test_threads_may_read_one_file_at_once(tmp_path):
+    data = np.random.default_rng(0).bytes(1 << 18)
+    (tmp_path / "weights.bin").write_bytes(data)
+    storage, offsets = FileStorage(tmp_path / "weights.bin"), range(0, 200_000, 500)
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(lambda offset: storage.read(offset, 20_000).tobytes(), offsets)
+    assert all(part == data[offset : offset + 20_000] for offset, part in zip(offsets, parts, strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_read_its_parents_file(tmp_path):
+    with armpy.load(save_with_weight_file(tmp_path), backends=["ref"]) as net:
+        if not (child := os.fork()):
+            try:
+                pickle.dumps(net)
+            except armpy.BackendError:
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
         assert_multiplies(net, 3)
 
 

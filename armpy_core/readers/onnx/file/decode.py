@@ -39,11 +39,11 @@ def decode_model(source: Path | Files) -> tuple[ModelDef, Storage]:
     if isinstance(source, Files):
         storage = BytesStorage(*source)
         return _model(Message(source.model, slice(0, storage.size)), storage), storage
-    file = FileStorage(source)
-    if not file.size:
+    on_disk = FileStorage(source)
+    if not on_disk.size:
         raise ModelError(f"{source} is not a regular file: pass its bytes instead")
-    with mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) as data:
-        return _model(Message(data, slice(0, len(data))), file), file
+    with mmap.mmap(on_disk.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return _model(Message(data, slice(0, len(data))), on_disk), on_disk
 
 
 def decode_function(data: bytes) -> FunctionDef:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,25 +48,26 @@ class BytesStorage:
 
 
 class FileStorage:
-    """Stays open while any weight may still be read, so the file can be moved or deleted meanwhile."""
+    """Stays open while any weight may still be read, so that no other file can take its place."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._neighbours: dict[str, FileStorage] = {}
         try:
-            self.descriptor = os.open(path, os.O_RDONLY)
+            self.file = path.open("rb")
         except OSError as error:
             raise ModelError(f"cannot read {path}: {error.strerror}") from None
-        weakref.finalize(self, os.close, self.descriptor)
+        weakref.finalize(self, self.file.close)
+        self._reading = threading.Lock()
         self._opened_as = self._version()
         self.size = self._opened_as[0]
 
     def read(self, offset: int, size: int) -> Array:
-        data, done = np.empty(size, np.uint8), 0
-        # One call reads at most 2 GB.
-        while done < size and (count := os.preadv(self.descriptor, [data[done:].data], offset + done)):
-            done += count
-        if done < size or self._version() != self._opened_as:
+        data = np.empty(size, np.uint8)
+        with self._reading:
+            self.file.seek(offset)
+            count = self.file.readinto(data.data)
+        if count < size or self._version() != self._opened_as:
             raise ModelError(f"{self._path} has changed since it was loaded: load it again")
         return data
 
@@ -92,5 +94,5 @@ class FileStorage:
         return path
 
     def _version(self) -> tuple[int, int]:
-        status = os.fstat(self.descriptor)
+        status = os.fstat(self.file.fileno())
         return status.st_size, status.st_mtime_ns
