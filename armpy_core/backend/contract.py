@@ -41,7 +41,7 @@ class Device:
         self._prepared: WeakKeyDictionary[Tensor, dict[Hashable, Any]] = WeakKeyDictionary()
         self._preparing = threading.RLock()
 
-    def prepared(self, constant: Tensor, prepare: Callable[[Array], _T], form: Hashable = None) -> _T:
+    def prepared(self, constant: Tensor, prepare: Callable[[Array], _T], form: Hashable) -> _T:
         """`prepare(constant.value)`, computed once for each `form` and kept while the constant is in use.
 
         Nodes share constants, so give each way of preparing one a `form` of its own.

@@ -83,7 +83,7 @@ def test_host_workloads_and_the_backend_prepare_constants_apart():
     class Preparing(Adder):
         @hookimpl
         def armpy_create_workload(self, device, node, inputs, outputs):
-            negated = device.prepared(node.inputs[1], np.negative)
+            negated = device.prepared(node.inputs[1], np.negative, "negated")
             return HostWorkload(device, node, lambda x, c: x + (c - negated) / 2, inputs, outputs)
 
     with armpy.load(two_sums(), [Preparing()]) as net:

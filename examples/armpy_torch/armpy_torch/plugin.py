@@ -79,7 +79,7 @@ def armpy_create_workload(
     device: TorchDevice, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
 ) -> TorchWorkload:
     upload = partial(to_device, device.place)
-    constants = [device.prepared(x, upload) if x.is_constant else None for x in node.inputs]
+    constants = [device.prepared(x, upload, "plain") if x.is_constant else None for x in node.inputs]
     return TorchWorkload(partial(KERNELS[node.op], **node.attrs), constants, inputs, outputs)
 
 

@@ -24,7 +24,7 @@ class ClDevice(Device):
 
     def constant(self, constant: Tensor | Packed) -> cl.Buffer:
         if isinstance(constant, Tensor):
-            return self.prepared(constant, lambda value: self._upload(value, value.dtype))
+            return self.prepared(constant, lambda value: self._upload(value, value.dtype), "plain")
         tensor, dtype, form, pack = constant
         return self.prepared(tensor, lambda value: self._upload(pack(value), dtype), (form, dtype))
 
