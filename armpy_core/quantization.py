@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, TensorInfo
+from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops.arithmetic import cast
 
 
@@ -47,4 +48,4 @@ def _parameters(array: Array, info: TensorInfo) -> tuple[Array, Array]:
     axis, channels = info.quantization.axis, len(info.quantization.scale)
     if axis is not None and (array.ndim != len(info.shape) or array.shape[axis] != channels):
         raise InputError(f"{info} has a scale for each index of axis {axis}: {array.shape} does not fit it")
-    return info.quantization.arrays(array.ndim)
+    return broadcast_parameters(info.quantization, array.ndim)

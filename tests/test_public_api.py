@@ -12,7 +12,15 @@ from armpy_core.tools import comparing, inspection, profiling, timing
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = ("", ".backend", ".compat.litert", ".compat.onnx", ".compat.onnxruntime", ".testing", ".tools")
-MADE_BY_ARMPY = ("Backend", "Binding", "IOBinding", "Network", "OrtValue", "SignatureRunner", "Tensor")
+MADE_BY_ARMPY = (
+    "Binding",
+    "IOBinding",
+    "Network",
+    "OrtValue",
+    "SignatureRunner",
+    "StandaloneBackend",
+    "Tensor",
+)
 # The tools return these, so their fields are public though their names are not.
 REPORTS = (
     *(comparing.Comparison, comparing.Divergence, profiling.Profile, profiling.Entry, timing.Timing),

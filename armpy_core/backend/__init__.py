@@ -5,14 +5,12 @@ from armpy_core.backend.discovery import register
 from armpy_core.backend.hooks import hookimpl
 from armpy_core.backend.host import HostWorkload
 from armpy_core.backend.nodes import decompose, fuse, is_elementwise, numpy_function
-from armpy_core.backend.opened import Backend, open_backend
-from armpy_core.backend.replacement import BoundWorkload
+from armpy_core.backend.standalone import BoundWorkload, StandaloneBackend, open_backend
 from armpy_core.graph import Array, Node, Tensor
 
 __all__ = [
     "Allocator",
     "Array",
-    "Backend",
     "BackendInfo",
     "BoundWorkload",
     "Device",
@@ -20,6 +18,7 @@ __all__ = [
     "HostWorkload",
     "Import",
     "Node",
+    "StandaloneBackend",
     "Tensor",
     "Workload",
     "decompose",

@@ -170,7 +170,7 @@ class Backend:
         return value
 
 
-def open_backend(
+def open_plugin(
     backend: str | object, options: Mapping[str, Any] | None = None, precision: str = "float32"
 ) -> Backend:
     """Open a backend by name, or from a module or object with hooks. The caller closes it.

@@ -37,12 +37,13 @@ class Quantization:
         object.__setattr__(self, "zero_point", tuple(np.broadcast_to(zeros, scales.shape).tolist()))
         object.__setattr__(self, "axis", axis if scales.size > 1 else None)
 
-    def arrays(self, rank: int) -> tuple[Array, Array]:
-        """The float32 scales and int32 zero points, shaped to broadcast against a tensor of `rank`."""
-        shape = () if self.axis is None else (-1,) + (1,) * (rank - 1 - self.axis % rank)
-        return np.array(self.scale, np.float32).reshape(shape), np.array(self.zero_point, np.int32).reshape(
-            shape
-        )
+
+def broadcast_parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
+    """The float32 scales and int32 zero points, shaped to broadcast against a tensor of `rank`."""
+    axis = quantization.axis
+    shape = () if axis is None else (-1,) + (1,) * (rank - 1 - axis % rank)
+    scales, zeros = np.array(quantization.scale, np.float32), np.array(quantization.zero_point, np.int32)
+    return scales.reshape(shape), zeros.reshape(shape)
 
 
 @dataclass(frozen=True, slots=True, init=False)

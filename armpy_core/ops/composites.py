@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from armpy_core.graph import Quantization, Tensor, TensorInfo
+from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops.registry import Inferred, axis_of, broadcast_shapes, define, require
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def _require_fit(quantization: Quantization | None, stored: TensorInfo) -> None:
 def _quantize_steps(
     b: GraphBuilder, x: Tensor, *, dtype: np.dtype[Any], quantization: Quantization
 ) -> Tensor:
-    scale, zero_point = quantization.arrays(x.ndim)
+    scale, zero_point = broadcast_parameters(quantization, x.ndim)
     steps = b.round(b.div(b.cast(x, dtype=np.float32), scale))
     return b.cast(b.add(steps, zero_point.astype(np.float32)), dtype=dtype, quantization=quantization)
 
@@ -167,7 +168,7 @@ def _quantize(x: TensorInfo, *, dtype: DTypeLike, quantization: Quantization) ->
 
 
 def _dequantize_steps(b: GraphBuilder, x: Tensor, *, quantization: Quantization) -> Tensor:
-    scale, zero_point = quantization.arrays(x.ndim)
+    scale, zero_point = broadcast_parameters(quantization, x.ndim)
     return b.mul(b.cast(b.sub(b.cast(x, dtype=np.int32), zero_point), dtype=np.float32), scale)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from armpy_core.backend.discovery import plugin_of, plugins
-from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_backend
+from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
 from armpy_core.backend.replacement import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
@@ -99,7 +99,7 @@ def _open_all(
     failures = []
     for name, backend in zip(names, wanted or installed, strict=True):
         try:
-            opened.append(open_backend(backend, options.get(name), precision))
+            opened.append(open_plugin(backend, options.get(name), precision))
         except BackendError as error:
             if wanted or options.get(name):
                 raise

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from armpy_core.backend.opened import Backend, open_backend
+from armpy_core.backend.opened import Backend, open_plugin
 from armpy_core.errors import ArmpyError, UnsupportedError
 from armpy_core.graph import Array, Graph, Node, Tensor
 from armpy_core.ops import OPS
@@ -34,7 +34,6 @@ class Result:
     fault: str = ""
     detail: str = ""
     command: str = ""
-    elements: int = 0
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.fault or self.status}", *self.detail.splitlines()]
@@ -92,7 +91,7 @@ def check(
         [result for result in results if result.status == status]
         for status in ("passed", "declined", "failed")
     )
-    failed.sort(key=lambda result: result.elements)
+    failed.sort(key=lambda result: _elements(result.name))
     opened = examiner.backend
     return Report(opened.name, opened.device.name, passed, declined, failed, dict(examiner.checked))
 
@@ -101,7 +100,7 @@ class Examiner:
     """One open backend, for any number of cases."""
 
     def __init__(self, backend: str | object, options: Mapping[str, Any], precision: str) -> None:
-        self.backend: Backend = open_backend(backend, options, precision)
+        self.backend: Backend = open_plugin(backend, options, precision)
         self.checked: Counter[str] = Counter()
         self._precision = precision
         self._command = ["armpy", "check", self.backend.name]
@@ -113,19 +112,18 @@ class Examiner:
     def run(self, name: str) -> Result:
         graph, inputs = load_case(name, self._precision)
         command = shlex.join([*self._command, "-k", name])
-        elements = sum(x.size for node in graph.nodes for x in node.inputs)
         try:
             try:
                 plan = Plan(graph, [self.backend])
             except UnsupportedError:
-                return Result(name, "declined", "", self._refusal(graph), command, elements)
+                return Result(name, "declined", "", self._refusal(graph), command)
             self._run_each_node(plan, inputs)
             if len(graph.nodes) > 1 or [node for _, node in plan.steps] != list(graph.nodes):
                 self._run_whole(plan, inputs)
         except Exception as error:
             failure = _as_failure(error)
-            return Result(name, "failed", str(failure.fault), failure.detail, command, elements)
-        return Result(name, "passed", "", "", command, elements)
+            return Result(name, "failed", str(failure.fault), failure.detail, command)
+        return Result(name, "passed", "", "", command)
 
     def close(self) -> None:
         self.backend.close()
@@ -165,6 +163,10 @@ class Examiner:
             if problem := difference(results[name], allowed):
                 steps = ", ".join(node.op for _, node in plan.steps)
                 raise Failure(Fault.WRONG_GRAPH, f"output {name!r}: {problem}\nafter {steps}")
+
+
+def _elements(case: str) -> int:
+    return sum(x.size for node in load_case(case)[0].nodes for x in node.inputs)
 
 
 def _as_failure(error: Exception) -> Failure:

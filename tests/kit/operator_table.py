@@ -4,7 +4,7 @@ import inspect
 from contextlib import closing
 from pathlib import Path
 
-from armpy_core.backend import open_backend
+from armpy_core.backend.opened import open_plugin
 from armpy_core.ops import OPS
 from armpy_core.runtime.placement import place
 from armpy_core.testing import load_case
@@ -66,7 +66,7 @@ def page():
         name: [f"`{name}`", op.summary, attributes(op), types(op, graphs[name])] for name, op in OPS.items()
     }
     for name, options in BACKENDS.values():
-        with closing(open_backend(name, options)) as backend:
+        with closing(open_plugin(name, options)) as backend:
             for op, row in rows.items():
                 row.append(
                     " or ".join(sorted({answer(backend, graph) for graph in graphs[op]}, reverse=True))

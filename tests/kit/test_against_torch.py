@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from armpy_core.backend import BackendInfo, HostWorkload, hookimpl
+from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops import OPS
 from armpy_core.testing import check
 
@@ -94,7 +95,7 @@ def product(x, axes):
 
 
 def parameters(quantization, rank):
-    return map(torch.from_numpy, quantization.arrays(rank))
+    return map(torch.from_numpy, broadcast_parameters(quantization, rank))
 
 
 def quantize(x, dtype, quantization):

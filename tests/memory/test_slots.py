@@ -82,7 +82,7 @@ def test_each_slot_is_replaced_alone(backend, name):
     b = armpy.GraphBuilder()
     graph = b.build({"y": GRAPHS[name](b, b.input("x", [1, 6, 7, 4]))})
     with Bench(backend) as bench:
-        steps = place(graph, [bench.backend]).steps
+        steps = place(graph, [bench.backend._opened]).steps
         assert steps
         for _, node in steps:
             check_each_slot(bench, node)
@@ -93,7 +93,7 @@ def test_each_slot_is_replaced_alone(backend, name):
 def test_each_slot_of_the_conformance_cases_is_replaced_alone(backend):
     for name in select(sample=300):
         with Bench(backend) as bench:
-            placement = place(load_case(name)[0], [bench.backend])
+            placement = place(load_case(name)[0], [bench.backend._opened])
             for _, node in () if placement.problems else placement.steps:
                 check_each_slot(bench, node)
 

@@ -7,7 +7,7 @@ from passes.interpreter import assert_same_results, interpret, random_feeds
 from passes.random_graphs import RandomGraph
 
 import armpy_core as armpy
-from armpy_core.backend import open_backend
+from armpy_core.backend.opened import open_plugin
 from armpy_core.runtime.plan import Plan
 
 
@@ -17,7 +17,7 @@ def b():
 
 
 def plan_of(graph, *backends):
-    return Plan(graph, [open_backend(each) for each in backends])
+    return Plan(graph, [open_plugin(each) for each in backends])
 
 
 def placed(plan):

@@ -4,6 +4,7 @@ import numpy as np
 
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, is_float
+from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import clamp
@@ -38,7 +39,7 @@ def _quantize_floats(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     require(op.output.dtype.itemsize <= 2, f"floats cannot be quantized to {op.output.dtype}")
     if quantization.axis is not None and op.output.dtype.itemsize > 1:
         raise UnsupportedError("QUANTIZE to 16 bits with a scale for each channel")
-    scales, zeros = quantization.arrays(x.ndim)
+    scales, zeros = broadcast_parameters(quantization, x.ndim)
     count = 1 << 8 * op.output.dtype.itemsize
     magnitude = b.abs(x)
     below = b.cast(b.minimum(b.mul(magnitude, 1 / scales), count - 1), dtype=np.int32)

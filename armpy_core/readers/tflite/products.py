@@ -7,6 +7,7 @@ import numpy as np
 from tflite import TensorType
 
 from armpy_core.graph import Array, Tensor, is_float
+from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.shared.arithmetic import clamp
@@ -73,7 +74,9 @@ def centred_weights(b: GraphBuilder, weights: Tensor) -> Tensor:
     if not any(quantization.zero_point):
         return weights
     dtype = np.int16 if weights.dtype.itemsize == 1 else np.int32
-    return b.sub(b.cast(weights, dtype=dtype), quantization.arrays(weights.ndim)[1].astype(dtype))
+    return b.sub(
+        b.cast(weights, dtype=dtype), broadcast_parameters(quantization, weights.ndim)[1].astype(dtype)
+    )
 
 
 def dynamic_range_product(
