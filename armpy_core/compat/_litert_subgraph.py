@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,22 +14,22 @@ from armpy_core.compat._errors import BadArgument, BadCall
 from armpy_core.errors import InputError, ModelError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import Model
-from armpy_core.readers.tflite.file import FileTensor
+from armpy_core.readers.tflite.file import File, FileTensor
+from armpy_core.readers.tflite.translation import public_names
 from armpy_core.runtime.arrays import fits
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import Settings, open_engine
 
 
 class Subgraph:
-    """`inputs` and `outputs` give each public name's tensor index, in the subgraph's own order."""
+    """`inputs` and `outputs` give each public name's tensor index. `graph` has the file's own order."""
 
-    def __init__(
-        self, model: Model, tensors: Sequence[FileTensor], settings: Settings, keep_all: bool
-    ) -> None:
-        self.tensors = tensors
-        sides = json.loads(model.metadata["tensors"])
-        self.inputs: dict[str, int] = {each["name"]: each["index"] for each in sides["inputs"]}
-        self.outputs: dict[str, int] = {each["name"]: each["index"] for each in sides["outputs"]}
+    def __init__(self, model: Model, file: File, key: str | None, settings: Settings, keep_all: bool) -> None:
+        names = file.signature(key)
+        self.graph = graph = file.subgraph(names.subgraph)
+        self.tensors = tensors = graph.tensors
+        self.inputs = public_names(graph, names.inputs, graph.inputs)
+        self.outputs = public_names(graph, names.outputs, graph.outputs)
         self._results = (_intermediates(model, tensors) if keep_all else {}) | self.outputs
         self._model, self._settings = model, replace(settings, outputs=list(self._results))
         self._shapes: dict[int, Shape] = {}

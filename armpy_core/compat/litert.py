@@ -61,7 +61,7 @@ class Interpreter:
         except ModelError as error:
             raise BadModel(str(error)) from None
         self._files, self._file = files, File(files.model)
-        self._main = self._subgraph(model, 0)
+        self._main = self._subgraph(model, self._file.main_key)
         self._runners: dict[str, SignatureRunner] = {}
 
     def allocate_tensors(self) -> None:
@@ -69,10 +69,10 @@ class Interpreter:
         self._main.allocate()
 
     def get_input_details(self) -> list[dict[str, Any]]:
-        return [self._main.details(i) for i in self._main.inputs.values()]
+        return [self._main.details(i) for i in self._main.graph.inputs]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return [self._main.details(i) for i in self._main.outputs.values()]
+        return [self._main.details(i) for i in self._main.graph.outputs]
 
     def get_tensor_details(self) -> list[dict[str, Any]]:
         return [self._main.details(i) for i in range(len(self._main.tensors))]
@@ -111,13 +111,13 @@ class Interpreter:
         if key not in self._runners:
             signature = signatures[key]
             # The first signature of the main subgraph shares its tensors and variables, as in LiteRT.
-            is_main = key == next((k for k, each in signatures.items() if each.subgraph == 0), None)
-            subgraph = self._main if is_main else self._subgraph(read(self._files, key), signature.subgraph)
+            is_main = key == self._file.main_key
+            subgraph = self._main if is_main else self._subgraph(read(self._files, key), key)
             self._runners[key] = SignatureRunner(subgraph, signature.inputs, signature.outputs)
         return self._runners[key]
 
-    def _subgraph(self, model: Model, number: int) -> Subgraph:
-        return Subgraph(model, self._file.subgraph(number).tensors, self._settings, self._keep_all)
+    def _subgraph(self, model: Model, key: str | None) -> Subgraph:
+        return Subgraph(model, self._file, key, self._settings, self._keep_all)
 
 
 class SignatureRunner:

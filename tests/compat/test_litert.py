@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert import interpreter as litert
 from compat.same import assert_same, error_of
 from PIL import Image
-from tflite_reader.writer import Op, Spec, Table, const, fed, model_table, to_bytes
+from tflite_reader.writer import Op, Spec, Table, const, fed, model_table, to_bytes, write
 from tools import tiny
 
 import armpy_core as armpy
@@ -162,3 +162,12 @@ def test_what_cannot_be_honoured_is_said():
     shifted = next(each["index"] for each in interpreter.get_tensor_details() if each["name"] == "shifted")
     with pytest.raises(armpy.InputError, match="preserve_all_tensors"):
         interpreter.get_tensor(shifted)
+
+
+def test_details_follow_the_subgraphs_order_and_its_repeats():
+    a, b, c = fed(X, name="a"), fed(X, name="b"), Spec("float32", (1, 3), name="c")
+    signatures = {"s": (0, {"right": b, "left": a}, {"out": c})}
+    model = write(Op("SUB", [a, b], [c], Table("SubOptions")), outputs=[c, c], signatures=signatures)
+    ours, theirs = (started(make, model_content=model)[0] for make in (OURS, THEIRS))
+    assert_same(ours.get_input_details(), theirs.get_input_details())
+    assert_same(ours.get_output_details(), theirs.get_output_details())

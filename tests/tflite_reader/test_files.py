@@ -68,9 +68,7 @@ def test_metadata_has_what_litert_reports():
     signatures = json.loads(metadata["signatures"])
     unordered = {key: {side: sorted(names) for side, names in s.items()} for key, s in signatures.items()}
     assert unordered == litert.get_signature_list()
-    assert [(x["tensor"], x["index"]) for x in json.loads(metadata["tensors"])["inputs"]] == [
-        (detail["name"], detail["index"]) for detail in litert.get_input_details()
-    ]
+    assert (list(metadata), metadata["signature"]) == (["description", "signature", "signatures"], "subtract")
 
 
 @pytest.mark.parametrize("cut", [False, True])

@@ -58,3 +58,10 @@ def test_metadata():
     model = tiny.chain()
     onnx.helper.set_model_props(model, {"author": "Zoë"})
     assert armpy.load(model, ["ref"]).metadata == {"author": "Zoë"}
+
+
+def test_metadata_gives_an_onnx_model_no_signature():
+    model = tiny.chain()
+    onnx.helper.set_model_props(model, {"signature": "serve"})
+    with pytest.raises(armpy.InputError, match="only TFLite files"):
+        armpy.load(model, ["ref"], signature="serve")

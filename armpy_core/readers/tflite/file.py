@@ -111,6 +111,15 @@ class File:
                 for entry in _each(self._model, "SignatureDefs")
             }
 
+    @property
+    def main_key(self) -> str | None:
+        """The key of the first signature of the first subgraph."""
+        return next((key for key, entry in self.signatures.items() if entry.subgraph == 0), None)
+
+    def signature(self, key: str | None) -> Signature:
+        """For None, the first subgraph under its tensors' own names."""
+        return Signature(0, {}, {}) if key is None else self.signatures[key]
+
     def subgraph(self, index: int) -> Subgraph:
         with damage_as_model_error():
             require(index < self._model.SubgraphsLength(), f"the file has no subgraph {index}")

@@ -1,6 +1,5 @@
 """Turns a subgraph, whose tensors are numbered and may be overwritten, into calls over named values."""
 
-import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -26,18 +25,14 @@ from armpy_core.readers.tflite.quantized import label, zero_of
 
 
 def translate(graph: Subgraph, names: Signature, metadata: Mapping[str, str]) -> Model:
-    inputs = _public_names(graph, names.inputs, graph.inputs)
-    outputs = _public_names(graph, names.outputs, graph.outputs)
+    inputs = public_names(graph, names.inputs, graph.inputs)
+    outputs = public_names(graph, names.outputs, graph.outputs)
     require(outputs, "the model has no outputs")
     require(sorted(inputs.values()) == sorted(set(graph.inputs)), "the signature names other inputs")
     values = _Values(graph.tensors, inputs, outputs)
     for operator in graph.operators:
         values.add(operator)
     values.publish()
-    tensors = {
-        "inputs": _describe(graph, graph.inputs, inputs),
-        "outputs": _describe(graph, graph.outputs, outputs),
-    }
     return Model(
         inputs={name: _public_info(name, graph.tensors[index]) for name, index in inputs.items()},
         outputs={name: _public_info(name, graph.tensors[index]) for name, index in outputs.items()},
@@ -46,11 +41,11 @@ def translate(graph: Subgraph, names: Signature, metadata: Mapping[str, str]) ->
         state=values.state(),
         unsupported=values.unsupported,
         unranked=frozenset(name for name, index in outputs.items() if not graph.tensors[index].has_rank),
-        metadata={**metadata, "tensors": json.dumps(tensors)},
+        metadata=metadata,
     )
 
 
-def _public_names(graph: Subgraph, named: Mapping[str, int], indices: Sequence[int]) -> dict[str, int]:
+def public_names(graph: Subgraph, named: Mapping[str, int], indices: Sequence[int]) -> dict[str, int]:
     """The signature's names, and the tensors' own for those it leaves out."""
     public = dict(named)
     for name, index in named.items():
@@ -75,14 +70,6 @@ def _public_info(name: str, tensor: FileTensor) -> TensorInfo:
         f"{name}_{axis}" if axis in tensor.dynamic_axes else size for axis, size in enumerate(info.shape)
     ]
     return TensorInfo(shape, info.dtype, info.quantization)
-
-
-def _describe(graph: Subgraph, indices: Sequence[int], public: Mapping[str, int]) -> list[dict[str, object]]:
-    names = {index: name for name, index in public.items()}
-    return [
-        {"name": names[i], "tensor": graph.tensors[i].name, "index": i, "shape": graph.tensors[i].info.shape}
-        for i in indices
-    ]
 
 
 class _Values:
