@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import networks
 import numpy as np
+import peers
 import torch
 from measuring import relative_error, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
@@ -120,10 +121,11 @@ def webgpu(case: Case) -> Run | None:
 
 def tinygrad(case: Case) -> Run | None:
     """On OpenCL, untuned, from pageable memory."""
-    from peers import tinygrad_run
-
     feeds = {name: x.numpy() for name, x in case.feeds.items()}
-    return tinygrad_run(case.path, feeds) if case.cell.precision == "float32" else None
+    if case.cell.precision != "float32":
+        return None
+    run = peers.tinygrad(case.path, feeds)
+    return lambda: run()[0]
 
 
 SIDES = {side.__name__: side for side in (portable, matrix_units, compiled, eager, webgpu, tinygrad)}

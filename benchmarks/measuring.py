@@ -24,3 +24,21 @@ def seconds_of(*calls: Callable[[], object], repeats: int, rounds: int = 15) -> 
 
     times = [[timed(call) for call in calls] for _ in range(rounds + 1)]
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def quickest_seconds_of(*calls: Callable[[], object], rounds: int = 9) -> list[float]:
+    """For work on shared processors: the median within each call's best turn. They take turns of 0.1 s."""
+
+    def turn(call: Callable[[], object]) -> float:
+        # The threads of the runtime before may still be spinning.
+        time.sleep(0.15)
+        times: list[float] = []
+        while sum(times) < 0.1:
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+    return [
+        min(column) for column in zip(*([turn(call) for call in calls] for _ in range(rounds)), strict=True)
+    ]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from armpy_cl.codegen.types import ctype
+from armpy_core.backend import Tensor
 
 Choice = TypeVar("Choice", bound=NamedTuple)
 
@@ -27,7 +28,7 @@ class Target:
     compute_units: int
     largest_group: int
     local_bytes: int
-    multiplies_pairs: bool = False  # x86 multiplies and adds pairs of int16 in one instruction.
+    is_x86: bool = False
     half_storage: bool = False
     matrix_units: bool = False
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -56,6 +57,11 @@ class Target:
             if tuned
             else candidates[0]
         )
+
+    def multiplies_shorts(self, data: Tensor, weights: Tensor, sums: np.dtype[Any], lanes: int) -> bool:
+        """Whether to use x86's products of int16 pairs. A lone weight is paired with a zero."""
+        fits = data.dtype == np.int16 and weights.is_constant and np.can_cast(weights.dtype, np.int16)
+        return self.is_x86 and self.cpu_schedule and fits and sums == np.int32 and lanes >= 4
 
     def group_size(self, wanted: int) -> int:
         return 1 if self.cpu_schedule else min(wanted, floor_power_of_two(self.largest_group))

@@ -163,25 +163,53 @@ class Expression:
         shape, t, number = node.output.shape, ctype(node.output.dtype, self._lanes), self._kernel.number
         name, statements = self._kernel.variable(), []
         for x, corner in _boxes(node):
-            conditions = []
+            strides = contiguous_strides(x.shape)
+            offset = -sum(start * stride for start, stride in zip(corner, strides, strict=True))
+            in_box = followed_by(index, view(zip(shape, strides, strict=True), offset))
+            conditions, lanes_inside = [], ""
             for axis, (start, size) in enumerate(zip(corner, x.shape, strict=True)):
                 if size == shape[axis]:
                     continue
                 at = self.address(followed_by(index, digit_view(shape, axis)))
-                whole_vectors = at.step == 1 and at.aligned and not (start % t.lanes or size % t.lanes)
-                if t.lanes > 1 and at.step != 0 and not whole_vectors:
+                within, count = f"{at.code} - {number(start)}", number(size)
+                if (
+                    t.lanes == 1
+                    or at.step == 0
+                    or (at.step == 1 and at.aligned and not (start % t.lanes or size % t.lanes))
+                ):
+                    conditions.append(f"(uint)({within}) < (uint){count}")
+                elif (
+                    at.step == 1
+                    and x not in self._producers
+                    and x.size >= t.lanes
+                    and self.address(in_box).step == 1
+                ):
+                    conditions.append(f"{within} > -{t.lanes} && {within} < {count}")
+                    lanes_inside = f"as_{t.like('uint')}({_lane_numbers(t)} + {within}) < (uint){count}"
+                else:
                     return self._lane_by_lane(node.output, index)
-                conditions.append(f"(uint)({at.code} - {number(start)}) < (uint){number(size)}")
-            strides = contiguous_strides(x.shape)
-            offset = -sum(start * stride for start, stride in zip(corner, strides, strict=True))
             branch = self._nested(self._names, self._lanes)
-            value = branch.value(x, followed_by(index, view(zip(shape, strides, strict=True), offset)))
+            if lanes_inside:
+                mask = t.convert(lanes_inside, "long") if t.bits == 64 else lanes_inside
+                value = f"{mask} ? {self._load_across_edge(x, self.address(in_box))} : {name}"
+            else:
+                value = branch.value(x, in_box)
             statements.append(
                 f"if ({' && '.join(conditions) or 1}) {{ {' '.join(branch.lines)} {name} = {value}; }}"
             )
         fill = self._kernel.scalar(np.array(node.attrs["value"], t.dtype)) if node.op == "pad" else 0
-        self.lines += [f"{t} {name} = {t.splat(fill)};", " else ".join(statements)]
+        self.lines += [f"{t} {name} = {t.splat(fill)};", *statements]
         return name
+
+    def _load_across_edge(self, tensor: Tensor, address: Address) -> str:
+        """A vector of which some lanes are not wanted, and may lie outside the tensor."""
+        at, size, lanes = address.code, self._kernel.number(tensor.size), self._lanes
+        clamped = [f"MIN({at} + {i} < 0 ? 0 : {at} + {i}, {size} - 1)" for i in range(lanes)]
+        whole, by_lane = (
+            self._load(tensor, Address(at, 1, False)),
+            self._load(tensor, Address("0", 0, False), clamped),
+        )
+        return f"((uint){at} <= (uint)({size} - {lanes}) ? {whole} : {by_lane})"
 
     def _lane_by_lane(self, tensor: Tensor, index: Index) -> str:
         t = ctype(tensor.dtype, self._lanes)
@@ -246,6 +274,10 @@ class Expression:
                     digit = name if len(dims) == 1 else f"(int)({digit})"
                     terms.append(digit if stride == 1 else f"{digit} * {kernel.number(stride)}")
         return " + ".join(terms) or "0"
+
+
+def _lane_numbers(t: CType) -> str:
+    return f"({t.like('int')})({', '.join(map(str, range(t.lanes)))})"
 
 
 def _boxes(node: Node) -> list[tuple[Tensor, list[int]]]:

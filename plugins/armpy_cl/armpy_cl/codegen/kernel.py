@@ -177,5 +177,10 @@ class Kernel:
         self._functions.append("\n    ".join([f"INLINE {result} {name}({parameters}) {{", *lines]) + "\n}")
 
 
-_HELPERS_USED = {"sigmoid": ("exp",), "gelu": ("erf",), "gelu_by_tanh": ("exp",)}
+_HELPERS_USED = {
+    "sigmoid": ("exp",),
+    "erf": ("normal_tail",),
+    "gelu": ("normal_tail",),
+    "gelu_by_tanh": ("exp",),
+}
 _STRUCT_CODES = {"int": "i", "uint": "I", "long": "q", "ulong": "Q", "float": "f", "double": "d"}

@@ -6,6 +6,7 @@ import re
 
 import pyopencl as cl
 
+from armpy_cl.device.caches import protect_pocl
 from armpy_core import BackendError, InputError
 
 _CURE = (
@@ -16,6 +17,7 @@ _CURE = (
 
 def devices() -> list[cl.Device]:
     """All usable devices, the best first: GPUs before CPUs, and a newer driver before an older."""
+    protect_pocl()
     try:
         platforms = cl.get_platforms()
     except cl.Error:

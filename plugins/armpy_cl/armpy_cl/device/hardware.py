@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Source
 from armpy_cl.device import drivers, sources
+from armpy_cl.device.launching import Launcher
 from armpy_cl.target import Target
 from armpy_core import BackendError
 from armpy_core.backend import Array
@@ -60,16 +61,19 @@ class Hardware:
             compute_units=device.max_compute_units,
             largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
-            multiplies_pairs=self.compiler.clang_for_cpu and unit != "neon",
+            is_x86=self.compiler.clang_for_cpu and unit != "neon",
         )
 
     def program(self, source: Source) -> Program:
         if source not in self._programs:
+            # Only programs that would use it pay for the probe.
+            compiler = self.compiler._replace(has_vnni=("shorts", True) in source.settings and self.has_vnni)
             options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.compiler.divides_exactly
-            program = self._build(sources.render(source, self.compiler), options)
-            (kernel,) = program.all_kernels()
-            largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
-            self._programs[source] = Program(program, kernel.function_name, largest)
+            program = self._build(sources.render(source, compiler), options)
+            name = program.kernel_names
+            self._programs[source] = Program(
+                program, name, Launcher(program, name).largest_group(self.device)
+            )
         return self._programs[source]
 
     def wrap(self, array: Array) -> cl.Buffer:
@@ -98,25 +102,34 @@ class Hardware:
             or self.device.compute_capability_major_nv < 8
         ):
             return False
-        queue, result = cl.CommandQueue(self.context, self.device), np.zeros(32, np.float32)
-        flags = cl.mem_flags.COPY_HOST_PTR
-        buffers = [cl.Buffer(self.context, flags, hostbuf=x) for x in (np.ones(256, np.float16), result)]
         try:
-            cl.Kernel(self._build(sources.plain("probe_mma.cl"), []), "probe")(queue, (32,), (32,), *buffers)
-            cl.enqueue_copy(queue, result, buffers[1])
-        except cl.Error:
+            program = self._build(sources.plain("probe_mma.cl"), [])
+            return bool((self._answer(program, "probe", np.ones(256, np.float16), 32)[:32] == 16).all())
+        except (cl.Error, BackendError):
             return False
-        return bool((result == 16).all())
+
+    @cached_property
+    def has_vnni(self) -> bool:
+        """Whether the processor has an instruction for int16 dot products that its compiler does not target."""
+        return "vnni" in self._probe.kernel_names.split(";") and bool(
+            self._answer(self._probe, "vnni", np.zeros(1, np.int32), 1)[0]
+        )
+
+    def _answer(self, program: cl.Program, name: str, values: Array, group_size: int) -> Array:
+        """What one work-group of a probe leaves in a copy of `values`."""
+        queue, result = cl.CommandQueue(self.context, self.device), np.empty_like(values)
+        buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+        Launcher(program, name).aim([buffer], b"", (1,), group_size).enqueue_with_event(queue)
+        cl.enqueue_copy(queue, result, buffer)
+        return result
 
     def _sees_and_is_seen(self, values: Array) -> bool:
-        queue, kernel = cl.CommandQueue(self.context, self.device), cl.Kernel(self._probe, "increment")
-        buffer = self.wrap(values)
-        kernel.set_arg(0, buffer)
+        queue, buffer = cl.CommandQueue(self.context, self.device), self.wrap(values)
+        launcher = Launcher(self._probe, "increment").aim([buffer], b"", values.shape, 1)
         seen = []
         for start in (10, 20):
             values[:] = start
-            cl.enqueue_nd_range_kernel(queue, kernel, values.shape, (1,))
-            queue.finish()
+            launcher.enqueue_with_event(queue).wait()
             seen.append(bool((values == start + 1).all()))
         buffer.release()
         return all(seen)

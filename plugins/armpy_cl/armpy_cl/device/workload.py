@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 from collections.abc import Sequence
+from ctypes import c_void_p
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,16 +11,12 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
 from armpy_cl.device.hardware import Program
+from armpy_cl.device.launching import Launcher
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
-from armpy_core import BackendError
 from armpy_core.backend import Node, Tensor, Workload
-
-# pyopencl asks for an event with every launch, which costs a fifth of the launch. This is the same library.
-_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
-_enqueue = _library.clEnqueueNDRangeKernel
 
 
 class Compiled(NamedTuple):
@@ -29,43 +24,34 @@ class Compiled(NamedTuple):
 
     program: Program
     buffers: list[int | cl.Buffer]
-    numbers: bytes
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
+    launch: Launch
 
 
 class KernelWorkload(Workload):
     def __init__(self, queue: Queue, compiled: Sequence[Compiled], handles: Sequence[cl.Buffer]) -> None:
         self.compiled = compiled
-        self._queue = queue
+        self._queue, self._queue_address = queue, c_void_p(queue.queue.int_ptr)
         self._handles = handles  # A kernel does not keep its buffers alive.
-        self._kernels, self._calls = [], []
-        for program, buffers, numbers, global_size, local_size in compiled:
-            kernel = cl.Kernel(program.program, program.kernel_name)
-            for i, buffer in enumerate(buffers):
-                kernel.set_arg(i, handles[buffer] if isinstance(buffer, int) else buffer)
-            kernel.set_arg(len(buffers), numbers)
-            self._kernels.append(kernel)
-            sizes = ctypes.c_size_t * len(global_size)
-            where = ctypes.c_void_p(queue.queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
-            self._calls.append(
-                (*where, len(global_size), None, sizes(*global_size), sizes(*local_size), 0, None, None)
+        self._launchers = [
+            Launcher(program.program, program.kernel_name).aim(
+                [handles[each] if isinstance(each, int) else each for each in buffers],
+                launch.numbers,
+                launch.groups,
+                launch.group_size,
             )
+            for program, buffers, launch in compiled
+        ]
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
         return KernelWorkload(self._queue, self.compiled, handles)
 
     def run(self) -> None:
-        for arguments in self._calls:
-            if status := _enqueue(*arguments):
-                raise BackendError(f"a launch failed with {cl.status_code.to_string(status, 'error %d')}")
+        for launcher in self._launchers:
+            launcher.enqueue(self._queue_address)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        return [
-            cl.enqueue_nd_range_kernel(queue, kernel, each.global_size, each.local_size)
-            for kernel, each in zip(self._kernels, self.compiled, strict=True)
-        ]
+        return [launcher.enqueue_with_event(queue) for launcher in self._launchers]
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
@@ -89,11 +75,6 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
         return device.constant(memory)
 
     return [
-        Compiled(program, list(map(resolved, launch.buffers)), launch.numbers, *_ranges(launch))
+        Compiled(program, list(map(resolved, launch.buffers)), launch)
         for launch, program in zip(launches, programs, strict=True)
     ]
-
-
-def _ranges(launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    first, *others = launch.groups
-    return (first * launch.group_size, *others), (launch.group_size, *[1] * len(others))

@@ -16,7 +16,7 @@ from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise
 
 # These bound a kernel's arguments, of which a device need take only 1,024 bytes.
-_MOST_NODES = 48
+_MOST_NODES = 96
 _MOST_OPERANDS = 12
 
 _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
@@ -49,9 +49,9 @@ def group(graph: Graph) -> Graph:
     return Graph(graph.inputs, graph.outputs, tuple(reversed(kernels)))
 
 
-def _operands(node: Node) -> int:
-    """How many more tensors a kernel reads with `node` in it, at most."""
-    return max(sum(x.size > 1 or not x.is_constant for x in node.inputs) - 1, 0)
+def _is_addressed(tensor: Tensor) -> bool:
+    """A constant of one element is passed by value."""
+    return tensor.size > 1 or not tensor.is_constant
 
 
 def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: set[Node]) -> list[Node]:
@@ -72,7 +72,7 @@ def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: 
         node = min(waiting, key=order.__getitem__)
         is_lookup = node.op == "gather" and node.inputs[0].is_constant and node.inputs[0].ndim == 1
         fits = node.op == "reshape" or is_lookup or is_elementwise(node)
-        operands += sum(x not in made and (x.size > 1 or not x.is_constant) for x in node.inputs)
+        operands += sum(x not in made and _is_addressed(x) for x in node.inputs)
         if not fits or node in claimed or node.output.size != anchor.output.size or operands > _MOST_OPERANDS:
             break
         members.append(node)
@@ -90,7 +90,8 @@ class _Kernel:
     def __init__(self, graph: Graph, order: dict[Node, int], claimed: set[Node], members: list[Node]) -> None:
         self._graph, self._order, self._claimed = graph, order, claimed
         self._members = set(members)
-        self._operands = sum(map(_operands, members))
+        self._operands: set[Tensor] = set()
+        self._views = 0
         self._in_memory: set[Tensor] = set()
         # Read often or by other kernels too, so that only a view of something in memory is worth taking in.
         self._views_only: set[Tensor] = set()
@@ -105,7 +106,6 @@ class _Kernel:
             node = self._graph.nodes[-heapq.heappop(self._candidates)]
             if node not in self._members and self._can_take(node):
                 self._members.add(node)
-                self._operands += _operands(node)
                 self._look_behind(node)
         return sorted(self._members, key=self._order.__getitem__)
 
@@ -135,20 +135,26 @@ class _Kernel:
             return False
         if node.op == "reshape":
             return True
-        if len(self._members) >= _MOST_NODES or self._operands + _operands(node) > _MOST_OPERANDS:
+        operands = self._operands.union(filter(_is_addressed, node.inputs)) - {node.output}
+        if len(self._members) >= _MOST_NODES or len(operands) + self._views / 2 > _MOST_OPERANDS:
             return False
         if node.op == "gather" and self._graph.producer(node.inputs[0]) in self._members:
             return False
         return node.op in VIEW_OPS or (len(node.inputs) <= MOST_PARTS and self._is_exclusive(node.output))
 
     def _look_behind(self, node: Node) -> None:
+        self._views += not (node.op == "reshape" or is_elementwise(node))
+        self._operands.discard(node.output)
+        self._operands.update(
+            x for x in node.inputs if _is_addressed(x) and self._graph.producer(x) not in self._members
+        )
         if node.op == "gather":
             self._in_memory.add(node.inputs[0])
         is_shared_view = (
             node.op in VIEW_OPS and len(self._members) > 1 and not self._is_exclusive(node.output)
         )
         for x in node.inputs:
-            is_repeated = x.size < node.output.size and node.op not in ("concat", "pad", "matmul", "conv2d")
+            is_repeated = 1 < x.size < node.output.size and node.op not in ("concat", "pad", "matmul", "conv2d")
             if is_shared_view or is_repeated or node.op == "attention" or len(node.inputs) > MOST_PARTS:
                 self._views_only.add(x)
             if producer := self._graph.producer(x):

@@ -1,7 +1,8 @@
 """The CPU schedule of a product: register tiles over packed panels."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
 _CACHE_LINE = 64
+_FEW_CHANNELS = 4  # An image's. A loop over so few is worth a program of its own, which unrolls it.
 _BLOCK_BYTES = 192 << 10  # Of A for one work-item: well inside any second-level cache.
 
 
@@ -24,14 +26,16 @@ def plan(p: Product, target: Target) -> list[Launch]:
     t = ctype(p.dtype, target.lanes(p.columns, p.dtype))
     tile = target.choose(f"{p.name} in vectors", _tiles(p, t.lanes, target))
     width = tile.vectors * t.lanes
-    panels, pairs = ceil_div(p.columns, width), _in_pairs(p, t.lanes, target)
+    panels, few_channels = ceil_div(p.columns, width), bool(p.window) and p.channels <= _FEW_CHANNELS
+    shorts = target.multiplies_shorts(p.a.memory, p.b.tensor, p.dtype, t.lanes)
+    pairs = shorts and p.a.channel == 1 and p.channels % 2 == 0
     panel_size = p.inner // (1 + pairs) * width
 
-    kernel, launches = p.kernel(t.lanes, shapes_compiled_in=False), []
+    kernel, launches = p.kernel(t.lanes, shapes_compiled_in=few_channels), []
     b: Packed | Tensor
     if p.b.tensor.is_constant:
-        pack = partial(_pack, p.b.matrices, p.dtype, t.lanes, tile.vectors, pairs)
-        b = Packed(p.b.tensor, p.dtype, (p.b.form, "panels", t.lanes, tile.vectors, pairs), pack)
+        pack = partial(_pack, p.b.matrices, t.lanes, tile.vectors, shorts, pairs)
+        b = Packed(p.b.tensor, p.dtype, (p.b.form, "panels", t.lanes, tile.vectors, shorts, pairs), pack)
     else:
         packer, b = p.packing_kernel(panels * panel_size, t.lanes)
         launches.append(packer.launch("pack", (panels, p.b.count), cpu=True, t=t, vectors=tile.vectors))
@@ -53,7 +57,17 @@ def plan(p: Product, target: Target) -> list[Launch]:
     groups = (panels * blocks, p.batch)
     return [
         *launches,
-        kernel.launch("product_cpu", groups, t=t, pairs=pairs, prefetch=True, **settings, **tile._asdict()),
+        kernel.launch(
+            "product_cpu",
+            groups,
+            t=t,
+            shorts=shorts,
+            pairs=pairs,
+            few_channels=few_channels,
+            prefetch=not few_channels,
+            **settings,
+            **tile._asdict(),
+        ),
     ]
 
 
@@ -83,18 +97,9 @@ def _block_rows(p: Product, tile: Tile, panels: int, target: Target) -> int:
     return ceil_div(tiles, blocks) * tile.tile_rows
 
 
-def _in_pairs(p: Product, lanes: int, target: Target) -> bool:
-    b = p.b.tensor
-    fits = (
-        p.a.memory.dtype == np.int16
-        and b.is_constant
-        and np.can_cast(b.dtype, np.int16)
-        and p.dtype == np.int32
-    )
-    return target.multiplies_pairs and fits and lanes >= 4 and p.a.channel == 1 and p.channels % 2 == 0
-
-
-def _pack(matrices: Any, dtype: np.dtype[Any], lanes: int, vectors: int, pairs: bool, value: Array) -> Array:
+def _pack(
+    matrices: Callable[[Array], Array], lanes: int, vectors: int, shorts: bool, pairs: bool, value: Array
+) -> Array:
     """[count, panel, k, column of the panel]. The last vectors overlap earlier ones, as the kernel expects."""
     b: Array = matrices(value)
     count, inner, columns = b.shape
@@ -104,5 +109,6 @@ def _pack(matrices: Any, dtype: np.dtype[Any], lanes: int, vectors: int, pairs: 
         b = b[:, :, (starts[:, None] + np.arange(lanes)).ravel()]
     if pairs:
         paired = b.reshape(count, inner // 2, 2, -1, width).transpose(0, 3, 1, 4, 2)
-        return np.ascontiguousarray(paired, np.int16).view(dtype)
+        return np.ascontiguousarray(paired, np.int16).view(np.int32)
+    b = b.astype(np.uint16) if shorts else b
     return b.reshape(count, inner, -1, width).transpose(0, 2, 1, 3)

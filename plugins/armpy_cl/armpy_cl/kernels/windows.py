@@ -12,6 +12,7 @@ from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Array, Node
 
 _MOST_UNROLLED_TAPS = 25
+_OF_UNROLLING = ("window_height", "window_width", "stride_x", "dilation_x")
 
 
 class Step(NamedTuple):
@@ -48,38 +49,32 @@ def plan(region: Region, target: Target) -> list[Launch]:
     problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
     pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
 
-    kernel = Kernel(region)
-    if unrolls:
-        kernel.sizes(
-            True,
-            **{
-                name: geometry.pop(name)
-                for name in ("window_height", "window_width", "stride_x", "dilation_x")
-            },
-        )
+    kernel, shorts = Kernel(region), False
+    kernel.sizes(unrolls, **{name: geometry.pop(name) for name in _OF_UNROLLING})
     kernel.sizes(images=images, channels=channels, **geometry)
     kernel.scalar(np.array(lowest(x.dtype) if node.op == "max_pool2d" else 0, t.held), "neutral")
     kernel.reader("source", x, dict(zip(("image", "y", "x", "c"), x.shape, strict=True)), t.lanes)
-    kernel.writer(
-        "finish", node.output, region.output, {"pixel": node.output.size // channels, "c": channels}, t.lanes
-    )
+    by_pixel = {"pixel": node.output.size // channels, "c": channels}
+    kernel.writer("finish", node.output, region.output, by_pixel, t.lanes)
     if node.op == "conv2d":
-        lanes = t.lanes if target.cpu_schedule else channels
-        kernel.pointer("weights", Packed(node.inputs[1], t.held, ("by vector", lanes), partial(_pack, lanes)))
+        weights, lanes = node.inputs[1], t.lanes if target.cpu_schedule else channels
+        shorts = target.multiplies_shorts(x, weights, t.held, t.lanes)
+        kernel.pointer("weights", Packed(weights, t.held, (lanes, shorts), partial(_pack, lanes, shorts)))
+
     threads, lines = target.group_size(128), images * out_height
-    groups = (
-        lines
-        if target.cpu_schedule
-        else ceil_div(lines * ceil_div(out_width, pixels) * channels // t.lanes, threads)
-    )
-    offsets = (
-        {p * step + tap * dilation for p in range(pixels) for tap in range(window[1])} if unrolls else ()
-    )
-    unrolled = {"window": window, "step": step, "dilation": dilation, "offsets": tuple(sorted(offsets))}
-    settings = {"op": node.op, "cpu": target.cpu_schedule, "t": t, "pixels": pixels}
-    return [
-        kernel.launch("window", (groups,), threads, **settings, **(unrolled if unrolls else {"window": None}))
-    ]
+    items = lines if target.cpu_schedule else lines * ceil_div(out_width, pixels) * channels // t.lanes
+    settings = {
+        "op": node.op,
+        "cpu": target.cpu_schedule,
+        "t": t,
+        "pixels": pixels,
+        "shorts": shorts,
+        "window": None,
+    }
+    if unrolls:
+        offsets = sorted({p * step + tap * dilation for p in range(pixels) for tap in range(window[1])})
+        settings |= {"window": window, "step": step, "dilation": dilation, "offsets": tuple(offsets)}
+    return [kernel.launch("window", (ceil_div(items, threads),), threads, **settings)]
 
 
 def _steps(vectors: int, target: Target) -> list[Step]:
@@ -88,8 +83,8 @@ def _steps(vectors: int, target: Target) -> list[Step]:
     return [Step(pixels) for pixels in ((4, 2, 1) if is_plenty else (1, 2, 4))]
 
 
-def _pack(lanes: int, weights: Array) -> Array:
+def _pack(lanes: int, shorts: bool, weights: Array) -> Array:
     """[vector, tap, lane]. The last vector may overlap the one before."""
-    channels = len(weights)
+    channels, weights = len(weights), weights.astype(np.uint16) if shorts else weights
     starts = np.minimum(np.arange(0, channels, lanes), channels - lanes)
     return weights.reshape(channels, -1)[starts[:, None] + np.arange(lanes)].transpose(0, 2, 1)

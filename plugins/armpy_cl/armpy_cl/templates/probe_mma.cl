@@ -1,5 +1,5 @@
-// Multiplies two matrices of ones with the instructions that product_mma.cl.j2 uses, which gives 16.
-kernel void probe(global const uint *ones, global float *result) {
+// Multiplies two matrices of ones with the instructions that product_mma.cl.j2 uses, and leaves the 16s in their place.
+kernel void probe(global uint *ones) {
     local uint4 tile[96 * 1024 / 16];
     const int lane = get_local_id(0);
     const uint at = (uint)(size_t)(tile + lane + 6112);
@@ -12,5 +12,5 @@ kernel void probe(global const uint *ones, global float *result) {
     float w = 0, x = 0, y = 0, z = 0;
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%4, %5}, {%0, %1, %2, %3};"
         : "+f"(w), "+f"(x), "+f"(y), "+f"(z) : "r"(a), "r"(b), "r"(c), "r"(d));
-    result[lane] = (w + x + y + z) / 4;
+    vstore_half((w + x + y + z) / 4, lane, (global half *)ones);
 }

@@ -14,7 +14,7 @@ from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
 from armpy_cl.tuning import store
 from armpy_cl.tuning.trial import Trials
-from armpy_core import InputError
+from armpy_core import BackendError, InputError
 from armpy_core.backend import Node
 
 _LEAST_GAIN = 0.98  # Anything less is noise.
@@ -49,7 +49,7 @@ class _Search:
         start, change = time.monotonic(), {problem: candidate._asdict()}
         try:
             seconds = self._trials.seconds(self._target(self._results | change), self.best)
-        except cl.Error:
+        except (cl.Error, BackendError):
             seconds = None
         self.spent += time.monotonic() - start
         self.tried += 1

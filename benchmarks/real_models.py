@@ -1,0 +1,61 @@
+"""The trained models that CPU benchmarks use, with inputs. Some are exported once, which needs PyTorch."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from peers import Feeds
+
+
+def shared(name: str) -> Path:
+    return Path(os.environ["ARMPY_TEST_MODELS"], name)
+
+
+def minilm() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def resnet50() -> Path:
+    return _exported("microsoft/resnet-50", "ResNetForImageClassification", "", (1, 3, 224, 224))
+
+
+def whisper_encoder() -> Path:
+    return _exported("openai/whisper-tiny", "WhisperModel", "encoder", (1, 80, 3000))
+
+
+def tokens(batch: int, length: int) -> Feeds:
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+def noise(name: str, *shape: int, dtype: type = np.float32) -> Feeds:
+    generator = np.random.default_rng(0)
+    values = generator.integers(0, 256, shape) if dtype is np.uint8 else generator.random(shape)
+    return {name: values.astype(dtype)}
+
+
+def _exported(repository: str, kind: str, part: str, shape: tuple[int, ...]) -> Path:
+    import platformdirs
+
+    path = (
+        platformdirs.user_cache_path("armpy-benchmarks", ensure_exists=True)
+        / f"{repository.replace('/', '-')}.onnx"
+    )
+    if not path.exists():
+        import torch
+        import transformers
+
+        module = getattr(transformers, kind).from_pretrained(repository).get_submodule(part).eval()
+        draft = path.with_suffix(".part")
+        torch.onnx.export(
+            module,
+            (torch.zeros(shape),),
+            draft,
+            input_names=["x"],
+            dynamic_axes={"x": {0: "batch"}},
+            dynamo=False,
+        )
+        draft.replace(path)
+    return path

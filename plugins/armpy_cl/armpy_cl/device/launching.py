@@ -1,0 +1,72 @@
+"""Kernel objects, straight from the OpenCL library that pyopencl has loaded.
+
+pyopencl asks for an event with every launch, which is a fifth of its cost, and looks up each new kernel in a
+database on disk, which is slow and may be damaged.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+import pyopencl as cl
+
+from armpy_core import BackendError
+
+_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+_library.clCreateKernel.restype = c_void_p
+_enqueue = _library.clEnqueueNDRangeKernel
+_POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
+
+
+class Launcher:
+    """One kernel with all that its launch needs. It keeps none of its buffers alive."""
+
+    def __init__(self, program: cl.Program, name: str) -> None:
+        status = c_int()
+        self._release = _library.clReleaseKernel
+        self._kernel = c_void_p(
+            _library.clCreateKernel(c_void_p(program.int_ptr), name.encode(), byref(status))
+        )
+        _check(status.value)
+        self._launch: tuple[object, ...] = ()
+
+    def __del__(self) -> None:
+        if self._kernel:
+            self._release(self._kernel)
+
+    def largest_group(self, device: cl.Device) -> int:
+        size, what = c_size_t(), int(cl.kernel_work_group_info.WORK_GROUP_SIZE)
+        where = self._kernel, c_void_p(device.int_ptr)
+        _check(_library.clGetKernelWorkGroupInfo(*where, what, _POINTER_SIZE, byref(size), None))
+        return size.value
+
+    def aim(
+        self, buffers: Sequence[cl.Buffer], numbers: bytes, groups: Sequence[int], group_size: int
+    ) -> Launcher:
+        """`numbers`, if there are any, are the last argument."""
+        for i, buffer in enumerate(buffers):
+            _check(_library.clSetKernelArg(self._kernel, i, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+        if numbers:
+            _check(_library.clSetKernelArg(self._kernel, len(buffers), c_size_t(len(numbers)), numbers))
+        sizes, (first, *others) = c_size_t * len(groups), groups
+        ranges = sizes(first * group_size, *others), sizes(group_size, *[1] * len(others))
+        self._launch = (self._kernel, len(groups), None, *ranges, 0, None)
+        return self
+
+    def enqueue(self, queue: c_void_p) -> None:
+        if status := _enqueue(queue, *self._launch, None):
+            _check(status)
+
+    def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
+        event = c_void_p()
+        _check(_enqueue(c_void_p(queue.int_ptr), *self._launch, byref(event)))
+        assert event.value
+        return cl.Event.from_int_ptr(event.value, retain=False)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise BackendError(f"the driver answered {cl.status_code.to_string(status, 'with error %d')}")
