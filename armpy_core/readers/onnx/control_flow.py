@@ -17,11 +17,12 @@ from armpy_core.graph.tensor import SMALL_BYTES
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Call, Inline, Lowering, Model, OnHost, RunModel
 from armpy_core.readers.onnx.file.definitions import GraphDef, ValueDef
-from armpy_core.readers.onnx.file.tensors import require_size
-from armpy_core.readers.onnx.operators.common import DType, scalar_of
+from armpy_core.readers.onnx.operators.common import DType
 from armpy_core.readers.onnx.operators.movement import identity
 from armpy_core.readers.onnx.operators.registry import Operator
 from armpy_core.readers.onnx.scope import ScopedNode
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import scalar_of
 
 _Constants: TypeAlias = Mapping[str, Tensor]
 _Step: TypeAlias = Callable[..., list[Array]]

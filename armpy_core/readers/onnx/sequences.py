@@ -15,11 +15,12 @@ from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Call, Lowering
-from armpy_core.readers.onnx.operators.common import DType, counting, ints_of, joined, scalar_of, stacked
+from armpy_core.readers.onnx.operators.common import DType, counting, joined, stacked
 from armpy_core.readers.onnx.operators.registry import Operator
 from armpy_core.readers.onnx.scope import ScopedNode
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import split
+from armpy_core.readers.shared.values import ints_of, scalar_of
 
 
 @dataclass(frozen=True)

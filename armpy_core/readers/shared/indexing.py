@@ -1,4 +1,4 @@
-"""Slicing, padding, tiling, and gathering or scattering by coordinates."""
+"""Moving axes, slicing, padding, tiling, and gathering or scattering by coordinates."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -33,6 +33,25 @@ def split(b: GraphBuilder, x: Tensor, sizes: Sequence[int], axis: int) -> list[T
     require(min(sizes, default=0) >= 0 and sum(sizes) == x.shape[axis], "the parts do not add up to the axis")
     ends = accumulate(sizes)
     return [slice_axes(b, x, {axis: slice(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
+
+
+def move_axis(b: GraphBuilder, x: Tensor, source: int, target: int) -> Tensor:
+    perm = list(range(x.ndim))
+    perm.insert(axis_of(target, x.ndim), perm.pop(axis_of(source, x.ndim)))
+    return x if perm == sorted(perm) else b.transpose(x, perm=perm)
+
+
+def insert_axis(b: GraphBuilder, x: Tensor, axis: int) -> Tensor:
+    axis = axis_of(axis, x.ndim + 1)
+    return b.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def pad_with_value(b: GraphBuilder, x: Tensor, pads: Sequence[Sequence[int]], value: Tensor) -> Tensor:
+    """Pad with a tensor of one element, which a run may compute."""
+    if value.is_constant:
+        return b.pad(x, pads=pads, value=value.value.item())
+    inside = b.pad(b.broadcast(np.True_, shape=x.shape), pads=pads)
+    return b.where(inside, b.pad(x, pads=pads), b.reshape(value, shape=()))
 
 
 def pad_axis(b: GraphBuilder, x: Tensor, axis: int, pair: tuple[int, int], value: Any = 0) -> Tensor:

@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 from tflite import Padding
 
-from armpy_core.graph import Tensor, TensorInfo, is_float
+from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.convolution import conv_nd, conv_transpose
+from armpy_core.readers.shared.sizes import require_size, require_steps
+from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.shared.window import Window
 from armpy_core.readers.tflite.file import Options
-from armpy_core.readers.tflite.operator import (
-    Operator,
-    builtin,
-    custom,
-    integers,
-    require_room,
-    require_steps,
-)
+from armpy_core.readers.tflite.operator import Operator, builtin, custom
 from armpy_core.readers.tflite.products import (
     Product,
     channel_scales,
@@ -41,7 +36,7 @@ def window_of(op: Operator, sizes: Sequence[int], extents: Sequence[int]) -> Win
     if op.options["Padding"] == Padding.SAME:
         window = window.same(sizes)
         padded = [size + sum(pair) for size, pair in zip(sizes, window.pads, strict=True)]
-        require_room(TensorInfo(padded, op.output.dtype))
+        require_size(padded, op.output.dtype.itemsize)
     return window
 
 
@@ -81,7 +76,7 @@ def _transpose_conv(
 ) -> Tensor:
     _require_images(x, weights, 4)
     require(shape.size == 4, "the output's shape needs four sizes")
-    return _convolve(b, op, _spreading(b, op, weights, integers(b, shape)[1:3]), x, weights, bias)
+    return _convolve(b, op, _spreading(b, op, weights, ints_of(b, shape)[1:3]), x, weights, bias)
 
 
 def _mediapipe_options(raw: bytes) -> Options:

@@ -4,13 +4,14 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from armpy_core.errors import ModelError
-from armpy_core.graph import Array, Tensor, TensorInfo
+from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
 from armpy_core.quantization import dequantize
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.ranking import surviving_boxes
+from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.tflite.file import Options
-from armpy_core.readers.tflite.operator import Operator, custom, require_room
+from armpy_core.readers.tflite.operator import Operator, custom
 
 _COUNTS = ("max_detections", "max_classes_per_detection", "num_classes")
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
@@ -41,7 +42,7 @@ def _post_process(b: Lowering, op: Operator, encodings: Tensor, scores: Tensor, 
     require(min(options[name] for name in (*_COUNTS, "detections_per_class")) > 0, "a count is not positive")
     require(scores.shape[2] - classes in (0, 1), f"the scores {scores.info} are not for {classes} classes")
     slots = options["max_detections"] * options["max_classes_per_detection"]
-    require_room(TensorInfo((slots, 4), np.float32))
+    require_size((slots, 4), itemsize=4)
     infos = encodings.info, scores.info, anchors.info
 
     def compute(run: object, *stored: Array) -> list[Array]:

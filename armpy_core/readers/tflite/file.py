@@ -17,10 +17,10 @@ from flatbuffers.number_types import Int32Flags
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Quantization, Shape, TensorInfo
 from armpy_core.ops.registry import require
+from armpy_core.readers.shared.sizes import MOST_AXES
 
 T = TypeVar("T")
 
-_MOST_AXES = 32
 _BUILTIN_CODE_SLOT = 10
 _NUMPY_TYPES = {
     *("BOOL", "FLOAT16", "FLOAT32", "FLOAT64"),
@@ -140,8 +140,8 @@ class File:
 
     def _tensor(self, tensor: Any) -> FileTensor:
         name, shape = _text(tensor.Name()), _integers(tensor.ShapeAsNumpy)
-        sound = len(shape) <= _MOST_AXES and min(shape, default=0) >= 0
-        require(sound, f"tensor {name!r} has a negative size or more than {_MOST_AXES} axes")
+        sound = len(shape) <= MOST_AXES and min(shape, default=0) >= 0
+        require(sound, f"tensor {name!r} has a negative size or more than {MOST_AXES} axes")
         type_name = _TYPE_NAMES.get(tensor.Type(), f"number {tensor.Type()}")
         stored, parameters = self._buffer(tensor.Buffer()), tensor.Quantization()
         if problem := _unsupported(tensor, type_name, parameters, bool(stored.size)):

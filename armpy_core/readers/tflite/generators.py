@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from armpy_core.graph import Tensor, TensorInfo, is_float
+from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.tflite.operator import Operator, builtin, integers, require_room
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import ints_of
+from armpy_core.readers.tflite.operator import Operator, builtin
 
 
 @builtin("SHAPE")
@@ -17,7 +19,7 @@ def _shape(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 
 @builtin("FILL")
 def _fill(b: Lowering, op: Operator, shape: Tensor, value: Tensor) -> Tensor:
-    return b.broadcast(b.reshape(value, shape=()), shape=integers(b, shape))
+    return b.broadcast(b.reshape(value, shape=()), shape=ints_of(b, shape))
 
 
 @builtin("RANGE")
@@ -30,7 +32,7 @@ def _range(b: Lowering, op: Operator, start: Tensor, limit: Tensor, delta: Tenso
     else:
         count = -((int(first) - int(last)) // int(step))
     require(count >= 0, "delta leads away from the limit")
-    require_room(TensorInfo([count], start.dtype))
+    require_size([count], start.dtype.itemsize)
     # Floats are added up one by one, and gather their rounding errors as LiteRT's do.
     steps = np.full(count, step)
     steps[:1] = first

@@ -9,13 +9,14 @@ from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.indexing import gather_nd, slice_axes
 from armpy_core.readers.shared.ranking import top_positions
-from armpy_core.readers.tflite.operator import Operator, builtin, integer, integers
+from armpy_core.readers.shared.values import int_of, ints_of
+from armpy_core.readers.tflite.operator import Operator, builtin
 
 
 @builtin("SLICE")
 def _slice(b: Lowering, op: Operator, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     require(begin.size == size.size == x.ndim, "each axis needs one start and one size")
-    starts, counts = integers(b, begin), integers(b, size)
+    starts, counts = ints_of(b, begin), ints_of(b, size)
     shape = [
         n - start if count == -1 else count for n, start, count in zip(x.shape, starts, counts, strict=True)
     ]
@@ -36,7 +37,7 @@ def _strided_slice(
     slices: dict[int, slice] = {}
     shape: list[int] = []
     axis = 0
-    entries = zip(integers(b, begin), integers(b, end), integers(b, strides), strict=True)
+    entries = zip(ints_of(b, begin), ints_of(b, end), ints_of(b, strides), strict=True)
     for entry, (start, stop, step) in enumerate(entries):
         if marked("Ellipsis", entry):
             require(op.options["EllipsisMask"] == 1 << entry, "there is more than one ellipsis")
@@ -63,7 +64,7 @@ def _strided_slice(
 
 @builtin("REVERSE_V2")
 def _reverse(b: Lowering, op: Operator, x: Tensor, axes: Tensor) -> Tensor:
-    return slice_axes(b, x, {axis_of(axis, x.ndim): slice(None, None, -1) for axis in integers(b, axes)})
+    return slice_axes(b, x, {axis_of(axis, x.ndim): slice(None, None, -1) for axis in ints_of(b, axes)})
 
 
 @builtin("GATHER")
@@ -104,7 +105,7 @@ def _select_v2(b: Lowering, op: Operator, condition: Tensor, x: Tensor, y: Tenso
 
 @builtin("TOPK_V2")
 def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> OnHost:
-    count = integer(b, k)
+    count = int_of(b, k)
     require(x.ndim and 0 <= count <= x.shape[-1], f"{x.info} has no {count} largest elements")
     require(len(op.outputs) == 2, "needs two outputs")
 

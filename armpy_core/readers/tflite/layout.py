@@ -9,9 +9,17 @@ from armpy_core.graph import Shape, Tensor, TensorInfo
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
-from armpy_core.readers.shared.indexing import pad_with_own, slice_axes, split, tile
+from armpy_core.readers.shared.indexing import (
+    insert_axis,
+    pad_with_own,
+    pad_with_value,
+    slice_axes,
+    split,
+    tile,
+)
+from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.fixed_point import round_away
-from armpy_core.readers.tflite.operator import Operator, builtin, integer, integers
+from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.quantized import (
     activate,
     every_value,
@@ -26,7 +34,7 @@ from armpy_core.readers.tflite.quantized import (
 @builtin("RESHAPE")
 def _reshape(b: Lowering, op: Operator, x: Tensor, shape: Tensor | None = None) -> Tensor:
     if shape is not None and shape.ndim == 1:
-        return b.reshape(x, shape=integers(b, shape))
+        return b.reshape(x, shape=ints_of(b, shape))
     sizes = op.options["NewShapeAsNumpy"].tolist() if op.options["NewShapeLength"] else []
     # Old converters wrote a scalar's shape as [0].
     return b.reshape(x, shape=() if sizes == [0] else sizes)
@@ -41,27 +49,22 @@ def _squeeze(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 
 @builtin("EXPAND_DIMS")
 def _expand_dims(b: Lowering, op: Operator, x: Tensor, axis: Tensor) -> Tensor:
-    return _insert_axis(b, x, integer(b, axis))
-
-
-def _insert_axis(b: Lowering, x: Tensor, axis: int) -> Tensor:
-    axis = axis_of(axis, x.ndim + 1)
-    return b.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:]))
+    return insert_axis(b, x, int_of(b, axis))
 
 
 @builtin("TRANSPOSE")
 def _transpose(b: Lowering, op: Operator, x: Tensor, perm: Tensor) -> Tensor:
-    return b.transpose(x, perm=integers(b, perm))
+    return b.transpose(x, perm=ints_of(b, perm))
 
 
 @builtin("BROADCAST_TO")
 def _broadcast_to(b: Lowering, op: Operator, x: Tensor, shape: Tensor) -> Tensor:
-    return b.broadcast(x, shape=integers(b, shape))
+    return b.broadcast(x, shape=ints_of(b, shape))
 
 
 @builtin("TILE")
 def _tile(b: Lowering, op: Operator, x: Tensor, repeats: Tensor) -> Tensor:
-    return tile(b, x, integers(b, repeats))
+    return tile(b, x, ints_of(b, repeats))
 
 
 @builtin("CONCATENATION")
@@ -72,7 +75,7 @@ def _concatenation(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> T
 
 @builtin("PACK")
 def _pack(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> Tensor:
-    parts = [_insert_axis(b, _requantized(b, x, op.output), op.options["Axis"]) for x in (first, *rest)]
+    parts = [insert_axis(b, _requantized(b, x, op.output), op.options["Axis"]) for x in (first, *rest)]
     return b.apply("concat", *parts, axis=op.options["Axis"])
 
 
@@ -87,13 +90,13 @@ def _requantized(b: Lowering, x: Tensor, output: TensorInfo) -> Tensor:
 
 @builtin("SPLIT")
 def _split(b: Lowering, op: Operator, axis: Tensor, x: Tensor) -> list[Tensor]:
-    along, count = axis_of(integer(b, axis), x.ndim), len(op.outputs)
+    along, count = axis_of(int_of(b, axis), x.ndim), len(op.outputs)
     return split(b, x, [x.shape[along] // count] * count, along)
 
 
 @builtin("SPLIT_V")
 def _split_v(b: Lowering, op: Operator, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    along, given = axis_of(integer(b, axis), x.ndim), integers(b, sizes)
+    along, given = axis_of(int_of(b, axis), x.ndim), ints_of(b, sizes)
     rest = x.shape[along] - sum(given) - 1
     return split(b, x, [rest if size == -1 else size for size in given], along)
 
@@ -106,10 +109,8 @@ def _unpack(b: Lowering, op: Operator, x: Tensor) -> list[Tensor]:
 
 @builtin("PAD", "PADV2")
 def _pad(b: Lowering, op: Operator, x: Tensor, pads: Tensor, value: Tensor | None = None) -> Tensor:
-    if value is None or value.is_constant:
-        return b.pad(x, pads=_pairs(b, pads), value=_zero(x) if value is None else value.value.item())
-    inside = b.pad(b.broadcast(True, shape=x.shape), pads=_pairs(b, pads))
-    return b.where(inside, b.pad(x, pads=_pairs(b, pads)), b.reshape(value, shape=()))
+    pairs = _pairs(b, pads)
+    return b.pad(x, pads=pairs, value=_zero(x)) if value is None else pad_with_value(b, x, pairs, value)
 
 
 @builtin("MIRROR_PAD")
@@ -120,7 +121,7 @@ def _mirror_pad(b: Lowering, op: Operator, x: Tensor, pads: Tensor) -> Tensor:
 
 def _pairs(b: Lowering, pairs: Tensor) -> list[tuple[int, int]]:
     require(pairs.ndim == 2 and pairs.shape[1] == 2, f"expected a pair for each axis, not {pairs.info}")
-    values = integers(b, pairs)
+    values = ints_of(b, pairs)
     return list(zip(values[::2], values[1::2], strict=True))
 
 
@@ -177,7 +178,7 @@ def _batch_to_space(b: Lowering, op: Operator, x: Tensor, block: Tensor, crops: 
     return slice_axes(b, b.reshape(y, shape=(batch, *sizes, *rest)), kept)
 
 
-def _blocks(b: Lowering, x: Tensor, block: Tensor) -> Shape:
-    blocks = integers(b, block)
-    require(0 < len(blocks) < x.ndim and min(blocks) > 0, f"blocks of {list(blocks)} do not fit {x.info}")
+def _blocks(b: Lowering, x: Tensor, block: Tensor) -> list[int]:
+    blocks = ints_of(b, block)
+    require(0 < len(blocks) < x.ndim and min(blocks) > 0, f"blocks of {blocks} do not fit {x.info}")
     return blocks

@@ -8,8 +8,9 @@ from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import split
+from armpy_core.readers.shared.sizes import require_steps
 from armpy_core.readers.tflite.lstm_cells import Cell, FloatCell, Gate, IntegerCell
-from armpy_core.readers.tflite.operator import Operator, builtin, require_steps
+from armpy_core.readers.tflite.operator import Operator, builtin
 
 _OUTPUT_STATE, _CELL_STATE = 18, 19
 _PEEPHOLES = {"input": 9, "forget": 10, "output": 11}

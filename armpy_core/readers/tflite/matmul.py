@@ -9,6 +9,7 @@ from armpy_core.graph import Tensor, is_float
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
+from armpy_core.readers.shared.indexing import move_axis
 from armpy_core.readers.tflite.fixed_point import round_product
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.products import (
@@ -24,7 +25,7 @@ from armpy_core.readers.tflite.products import (
 
 def matrix_product(b: GraphBuilder, transposed: bool) -> Product:
     def product(x: Tensor, weights: Tensor, dtype: np.dtype[Any] | None) -> Tensor:
-        return b.matmul(x, _swap_last_axes(b, weights) if transposed else weights, dtype=dtype)
+        return b.matmul(x, move_axis(b, weights, -2, -1) if transposed else weights, dtype=dtype)
 
     return product
 
@@ -48,7 +49,7 @@ def _fully_connected(
 @builtin("BATCH_MATMUL")
 def _batch_matmul(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     require(min(x.ndim, y.ndim) >= 2, "both inputs need at least two axes")
-    x = _swap_last_axes(b, x) if op.options["AdjX"] else x
+    x = move_axis(b, x, -2, -1) if op.options["AdjX"] else x
     product, channel_axis = matrix_product(b, op.options["AdjY"]), -2 if op.options["AdjY"] else -1
     if is_float(x.dtype):
         return _float_product(b, op, product, x, y, channel_axis)
@@ -65,7 +66,3 @@ def _float_product(
         return product(x, weights, None)
     scales, asymmetric = channel_scales(weights, channel_axis), op.options["AsymmetricQuantizeInputs"]
     return dynamic_range_product(b, product, x, weights, scales, [-1], asymmetric)
-
-
-def _swap_last_axes(b: GraphBuilder, x: Tensor) -> Tensor:
-    return b.transpose(x, perm=(*range(x.ndim - 2), -1, -2))

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from armpy_core._limits import limits
-from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Shape, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
-from armpy_core.ops.registry import require
-from armpy_core.readers.model import Lowered, Lowering
+from armpy_core.readers.model import Lowered
 from armpy_core.readers.tflite.file import Options
 
 Lower: TypeAlias = Callable[..., Lowered]
@@ -62,28 +58,3 @@ def custom(kind: str, parse_options: Callable[[bytes], Options]) -> Callable[[Lo
         return lower
 
     return register
-
-
-def integers(b: Lowering, tensor: Tensor) -> Shape:
-    """The values of a tensor that holds sizes or axes."""
-    require(tensor.dtype.kind in "iu", f"sizes and axes must be integers, not {tensor.dtype}")
-    return tuple(b.value(tensor).ravel().tolist())
-
-
-def integer(b: Lowering, tensor: Tensor) -> int:
-    require(tensor.size == 1, f"expected one number, not {tensor.info}")
-    return integers(b, tensor)[0]
-
-
-def require_room(info: TensorInfo) -> None:
-    """Call this before making an array whose size the file chose."""
-    require(min(info.shape, default=0) >= 0, f"a size is negative in {info}")
-    # Even an empty tensor's other sizes decide how long tables of positions are.
-    if math.prod(size or 1 for size in info.shape) * info.dtype.itemsize > limits.tensor_bytes:
-        raise UnsupportedError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
-
-
-def require_steps(count: int, nodes_each: int) -> None:
-    """Call this before unrolling a loop whose length the file chose."""
-    if count * nodes_each > limits.nodes:
-        raise UnsupportedError(f"{count} steps need more nodes than armpy.limits.nodes")

@@ -12,15 +12,17 @@ from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import split
+from armpy_core.readers.shared.sizes import require_steps
+from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.fixed_point import Multiplier, multiplier, rescale
-from armpy_core.readers.tflite.operator import BUILTIN, Operator, integer, integers, require_steps
+from armpy_core.readers.tflite.operator import BUILTIN, Operator
 from armpy_core.readers.tflite.quantized import centred, is_quantized, scale_of, store
 
 Reducer: TypeAlias = Callable[[Lowering, Operator, Tensor, Shape], Tensor]
 
 
 def _reduce(reducer: Reducer, b: Lowering, op: Operator, x: Tensor, axes: Tensor) -> Tensor:
-    chosen = tuple(sorted({axis_of(axis, x.ndim) for axis in integers(b, axes)})) if x.ndim else ()
+    chosen = tuple(sorted({axis_of(axis, x.ndim) for axis in ints_of(b, axes)})) if x.ndim else ()
     y = reducer(b, op, x, chosen)
     return y if op.options["KeepDims"] else drop_axes(b, y, chosen)
 
@@ -77,7 +79,7 @@ BUILTIN["REDUCE_MIN"] = BUILTIN["REDUCE_ALL"] = partial(_reduce, partial(_extrem
 
 
 def _position(primitive: str, b: Lowering, op: Operator, x: Tensor, axis: Tensor) -> Tensor:
-    along = integer(b, axis)
+    along = int_of(b, axis)
     found = b.apply(primitive, b.cast(x, dtype=np.uint8) if x.dtype == np.bool_ else x, axis=along)
     return drop_axes(b, b.cast(found, dtype=op.output.dtype), [along])
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armpy_core.graph import Array, Tensor, TensorInfo, is_float
+from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.resampling import blend, pick
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.tflite.fixed_point import divide_rounding, round_away
-from armpy_core.readers.tflite.operator import Operator, builtin, integers, require_room
+from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.quantized import label
 
 _FRACTION_BITS = 10
@@ -50,9 +52,9 @@ def _bilinear(b: Lowering, op: Operator, x: Tensor, size: Tensor) -> Tensor:
 
 def _new_sizes(b: Lowering, x: Tensor, size: Tensor) -> dict[int, int]:
     require(x.ndim == 4 and size.size == 2, "needs an image of four axes, and two sizes")
-    height, width = integers(b, size)
+    height, width = ints_of(b, size)
     require(min(height, width, *x.shape[1:3]) > 0, "heights and widths must be positive")
-    require_room(TensorInfo((x.shape[0], height, width, x.shape[3]), x.dtype))
+    require_size((x.shape[0], height, width, x.shape[3]), x.dtype.itemsize)
     return {1: height, 2: width}
 
 

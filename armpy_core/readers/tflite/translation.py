@@ -12,6 +12,7 @@ from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Call, Lowered, Lowering, Model
+from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.tflite.file import (
     FileOperator,
     FileTensor,
@@ -20,7 +21,7 @@ from armpy_core.readers.tflite.file import (
     damage_as_model_error,
     item,
 )
-from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM, UPDATED_INPUTS, Lower, Operator, require_room
+from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM, UPDATED_INPUTS, Lower, Operator
 from armpy_core.readers.tflite.quantized import label, zero_of
 
 
@@ -85,7 +86,7 @@ class _Values:
         self._output_names = {index: name for name, index in outputs.items() if name not in inputs}
         self._first_values: dict[int, tuple[str, Array]] = {}
         for name, index in inputs.items():
-            require_room(tensors[index].info)
+            require_size(tensors[index].info.shape, tensors[index].info.dtype.itemsize)
             self._note_unsupported(name, [index])
 
     def add(self, operator: FileOperator) -> None:
@@ -135,7 +136,7 @@ class _Values:
         elif tensor.data is not None:
             self.constants[name] = constant(tensor.data, tensor.info.quantization)
         elif not tensor.info.size:
-            require_room(tensor.info)
+            require_size(tensor.info.shape, tensor.info.dtype.itemsize)
             self.constants[name] = constant(np.empty(tensor.info.shape, tensor.info.dtype))
         elif not tensor.unsupported:
             raise ModelError(
@@ -160,7 +161,7 @@ class _Values:
 
 
 def _resting_value(info: TensorInfo) -> Array:
-    require_room(info)
+    require_size(info.shape, info.dtype.itemsize)
     return np.broadcast_to(np.array(zero_of(info) if info.quantization else 0, info.dtype), info.shape)
 
 

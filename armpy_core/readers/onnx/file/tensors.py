@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from armpy_core._limits import limits
-from armpy_core.errors import ModelError, UnsupportedError
+from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape, Tensor, TensorInfo
 from armpy_core.graph.tensor import lazy_constant
 from armpy_core.ops.registry import require
 from armpy_core.readers.onnx.file.storage import Storage
 from armpy_core.readers.onnx.file.wire import Message
+from armpy_core.readers.shared.sizes import MOST_AXES, require_size
 
 # In the order of TensorProto.DataType.
 _TYPE_NAMES = dict(
@@ -34,7 +34,6 @@ DTYPES = {code: np.dtype(_TYPE_NAMES[code]) for code in (*range(1, 8), *range(9,
 
 # Types that no backend has, with their bits and a type that holds each of their values.
 _NARROW = {16: (16, "float32"), 21: (4, "uint8"), 22: (4, "int8"), 25: (2, "uint8"), 26: (2, "int8")}
-_MOST_AXES = 32
 
 
 class _Field(IntEnum):
@@ -61,14 +60,6 @@ class Foreign:
 
 def foreign_type(code: int) -> str:
     return f"the element type {_TYPE_NAMES.get(code, code)} is not supported"
-
-
-def require_size(shape: Shape, itemsize: int = 8) -> None:
-    """Call this before making an array whose size the model chooses."""
-    require(min(shape, default=0) >= 0, f"the shape {list(shape)} has a negative size")
-    # NumPy cannot make an empty array of huge sizes either.
-    if math.prod(size or 1 for size in shape) * itemsize > limits.tensor_bytes:
-        raise UnsupportedError(f"a tensor of shape {list(shape)} is larger than armpy.limits.tensor_bytes")
 
 
 def read_tensor(message: Message, storage: Storage) -> tuple[str, Tensor | Foreign]:
@@ -116,7 +107,7 @@ def string_pairs(messages: list[Message]) -> dict[str, str]:
 
 def _shape(message: Message, field: int) -> Shape:
     shape = tuple(message.integers(field).tolist())
-    require(len(shape) <= _MOST_AXES and min(shape, default=0) >= 0, "its shape is impossible")
+    require(len(shape) <= MOST_AXES and min(shape, default=0) >= 0, "its shape is impossible")
     return shape
 
 

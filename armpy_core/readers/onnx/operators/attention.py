@@ -8,9 +8,9 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import along, counting, joined, move_axis
+from armpy_core.readers.onnx.operators.common import along, counting, joined
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.indexing import repeat
+from armpy_core.readers.shared.indexing import move_axis, repeat
 
 
 @operator("Attention", since=23)

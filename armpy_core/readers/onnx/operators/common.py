@@ -8,28 +8,13 @@ import numpy as np
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor
 from armpy_core.graph.tensor import constant
-from armpy_core.ops.registry import axis_of, require
+from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.file.tensors import require_size
+from armpy_core.readers.shared.indexing import insert_axis, move_axis
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import Ints, ints_of
 
-# An input in some opsets, and an attribute in others.
-Ints: TypeAlias = Tensor | Sequence[int]
 DType: TypeAlias = np.dtype[Any]
-
-
-def ints_of(b: Lowering, values: Ints) -> list[int]:
-    if not isinstance(values, Tensor):
-        return list(values)
-    require(values.dtype.kind in "iu", f"expected integers, not {values.info}")
-    listed: list[int] = b.value(values).ravel().tolist()
-    return listed
-
-
-def scalar_of(b: Lowering, value: Tensor | float) -> Any:
-    if not isinstance(value, Tensor):
-        return value
-    require(value.size == 1, f"expected one value, not {value.info}")
-    return b.value(value).item()
 
 
 def axes_of(b: Lowering, axes: Ints | None, rank: int) -> list[int]:
@@ -75,14 +60,7 @@ def joined(b: Lowering, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stacked(b: Lowering, parts: Sequence[Tensor], axis: int) -> Tensor:
-    axis = axis_of(axis, parts[0].ndim + 1)
-    return joined(b, [b.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
-
-
-def move_axis(b: Lowering, x: Tensor, source: int, target: int) -> Tensor:
-    perm = list(range(x.ndim))
-    perm.insert(axis_of(target, x.ndim), perm.pop(axis_of(source, x.ndim)))
-    return x if perm == sorted(perm) else b.transpose(x, perm=perm)
+    return joined(b, [insert_axis(b, x, axis) for x in parts], axis)
 
 
 def channels_last(b: Lowering, x: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ import numpy as np
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering, OnHost, RunModel
-from armpy_core.readers.onnx.file.tensors import require_size
 from armpy_core.readers.onnx.operators.common import counting, one_of
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.ranking import surviving_boxes
+from armpy_core.readers.shared.sizes import require_size
 
 
 @operator("NonMaxSuppression")

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import move_axis
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import drop_axes
-from armpy_core.readers.shared.indexing import slice_axes
+from armpy_core.readers.shared.indexing import move_axis, slice_axes
 
 
 class _Term(NamedTuple):

@@ -8,8 +8,9 @@ from armpy_core.graph import Tensor
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import DType, along, counting, ints_of, scalar_of
+from armpy_core.readers.onnx.operators.common import DType, along, counting
 from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.values import ints_of, scalar_of
 
 
 @operator("Shape")

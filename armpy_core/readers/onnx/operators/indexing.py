@@ -9,18 +9,17 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import (
-    along,
-    counting,
-    filled,
-    move_axis,
-    one_of,
-    scalar_of,
-    widened,
-)
+from armpy_core.readers.onnx.operators.common import along, counting, filled, one_of, widened
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import floor_mod
-from armpy_core.readers.shared.indexing import gather_nd, scatter_nd, slice_axes
+from armpy_core.readers.shared.indexing import (
+    gather_nd,
+    insert_axis,
+    move_axis,
+    scatter_nd,
+    slice_axes,
+)
+from armpy_core.readers.shared.values import scalar_of
 
 _COMBINERS = {
     "none": "replace",
@@ -163,9 +162,7 @@ def _reverse_sequence(
 def _one_hot(b: Lowering, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     classes, axis = int(scalar_of(b, depth)), axis_of(axis, indices.ndim + 1)
     require(values.size == 2, "there must be two values, off and on")
-    indices = b.reshape(
-        b.cast(indices, dtype=np.int64), shape=(*indices.shape[:axis], 1, *indices.shape[axis:])
-    )
+    indices = insert_axis(b, b.cast(indices, dtype=np.int64), axis)
     indices = b.where(b.less(indices, 0), b.add(indices, classes), indices)
     off, on = (slice_axes(b, b.reshape(values, shape=[2]), {0: slice(i, i + 1)}) for i in range(2))
     return b.where(b.equal(indices, along(b, counting(classes), axis, indices.ndim)), on, off)

@@ -5,9 +5,10 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering, OnHost
-from armpy_core.readers.onnx.operators.common import as_float, move_axis
+from armpy_core.readers.onnx.operators.common import as_float
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import drop_axes
+from armpy_core.readers.shared.indexing import move_axis
 
 
 @operator("MatMul")

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, broadcast_shapes, require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import Ints, axes_of, ints_of, joined, one_of
+from armpy_core.readers.onnx.operators.common import axes_of, joined, one_of
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared import indexing
 from armpy_core.readers.shared.arithmetic import drop_axes
-from armpy_core.readers.shared.indexing import PadMode, pad_with_own, slice_axes, tile
+from armpy_core.readers.shared.indexing import (
+    PadMode,
+    pad_with_own,
+    pad_with_value,
+    slice_axes,
+    tile,
+)
+from armpy_core.readers.shared.values import Ints, ints_of
 
 _OWN_PAD_MODES: dict[str, PadMode] = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}
 
@@ -138,11 +143,8 @@ def _pad(
         crop[axis] = (max(-before, 0), max(-after, 0))
     if one_of(mode, ("constant", *_OWN_PAD_MODES)) != "constant":
         return pad_with_own(b, _crop(b, x, crop), grown, _OWN_PAD_MODES[mode])
-    if isinstance(value, Tensor) and not value.is_constant:
-        inside = b.pad(b.broadcast(np.True_, shape=x.shape), pads=grown)
-        return _crop(b, b.where(inside, b.pad(x, pads=grown), b.reshape(value, shape=())), crop)
     if isinstance(value, Tensor):
-        value = value.value.item() if value.size else None
+        return _crop(b, pad_with_value(b, x, grown, value) if value.size else b.pad(x, pads=grown), crop)
     return _crop(b, b.pad(x, pads=grown, value=0 if value is None else value), crop)
 
 

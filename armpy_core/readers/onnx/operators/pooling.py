@@ -8,19 +8,13 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.file.tensors import require_size
-from armpy_core.readers.onnx.operators.common import (
-    channels_first,
-    channels_last,
-    counting,
-    filled,
-    ints_of,
-    widened,
-)
+from armpy_core.readers.onnx.operators.common import channels_first, channels_last, counting, filled, widened
 from armpy_core.readers.onnx.operators.indexing import scatter_flat
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.onnx.operators.windows import rounded_up, window_of
 from armpy_core.readers.shared.pooling import average_pool, max_pool, sum_pool
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.shared.window import Window
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowered, Lowering, OnHost
-from armpy_core.readers.onnx.file.tensors import require_size
-from armpy_core.readers.onnx.operators.common import DType, filled, scalar_of
+from armpy_core.readers.onnx.operators.common import DType, filled
 from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import scalar_of
 
 _FLOAT32 = np.dtype(np.float32)
 

@@ -9,10 +9,10 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import along, filled, move_axis, one_of, stacked
+from armpy_core.readers.onnx.operators.common import along, filled, one_of, stacked
 from armpy_core.readers.onnx.operators.registry import lowering_of, operator
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
-from armpy_core.readers.shared.indexing import slice_axes, split
+from armpy_core.readers.shared.indexing import move_axis, slice_axes, split
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
 _States: TypeAlias = list[Tensor]

@@ -8,10 +8,11 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import Ints, as_float, axes_of, scalar_of, widened
+from armpy_core.readers.onnx.operators.common import as_float, axes_of, widened
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import pad_axis, slice_axes
+from armpy_core.readers.shared.values import Ints, scalar_of
 
 _Formula = Callable[[Lowering, Tensor, Sequence[int]], Tensor]
 

@@ -11,7 +11,6 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.file.tensors import require_size
 from armpy_core.readers.onnx.operators.common import (
     along,
     as_float,
@@ -19,11 +18,12 @@ from armpy_core.readers.onnx.operators.common import (
     channels_first,
     channels_last,
     counting,
-    ints_of,
     one_of,
 )
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.resampling import blend, pick
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import ints_of
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda source: np.ceil(source - 0.5),

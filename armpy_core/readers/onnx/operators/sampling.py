@@ -16,7 +16,6 @@ from armpy_core.readers.onnx.operators.common import (
     channels_first,
     channels_last,
     counting,
-    move_axis,
     one_of,
     widened,
 )
@@ -24,7 +23,7 @@ from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.onnx.operators.windows import window_of
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.convolution import conv_nd
-from armpy_core.readers.shared.indexing import split
+from armpy_core.readers.shared.indexing import move_axis, split
 from armpy_core.readers.shared.window import Window
 
 _MODES = {

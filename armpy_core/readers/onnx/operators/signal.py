@@ -6,9 +6,10 @@ from armpy_core.graph import Array, Tensor
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost, RunModel
-from armpy_core.readers.onnx.file.tensors import require_size
-from armpy_core.readers.onnx.operators.common import DType, counting, scalar_of
+from armpy_core.readers.onnx.operators.common import DType, counting
 from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import scalar_of
 
 
 def _numbers(x: Array) -> Array:
