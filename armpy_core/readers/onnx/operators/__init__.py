@@ -15,6 +15,7 @@ from armpy_core.readers.onnx.operators import (  # noqa: F401
     pooling,
     qlinear,
     quantization,
+    quantized_products,
     random,
     recurrent,
     reductions,

@@ -11,7 +11,8 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators import common
-from armpy_core.readers.onnx.operators.quantization import Dequantized, dequantize, gemm_of_integers, quantize
+from armpy_core.readers.onnx.operators.quantization import dequantize, quantize
+from armpy_core.readers.onnx.operators.quantized_products import Dequantized, gemm_of_integers
 from armpy_core.readers.onnx.operators.registry import lowering_of, operator
 
 
