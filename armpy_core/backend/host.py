@@ -43,7 +43,8 @@ class HostWorkload(Workload):
         self._compute = compute
         # A form of its own, so that it is never mistaken for what the backend prepares itself.
         self._constants = [
-            device.prepared(x, _read_only, form=HostWorkload) if x.is_constant else None for x in node.inputs
+            device.prepared(x, _as_constant, form=HostWorkload) if x.is_constant else None
+            for x in node.inputs
         ]
         self._point_at(inputs, outputs)
 
@@ -66,7 +67,11 @@ class HostWorkload(Workload):
         self._outputs = outputs
 
 
-def _read_only(value: Array) -> Array:
-    array = np.require(value, requirements=["C", "A"]).view()
-    array.flags.writeable = False
-    return array
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _as_constant(value: Array) -> Array:
+    return read_only(np.require(value, requirements=["C", "A"]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from armpy_core.backend.contract import Allocator, Device, Handle, Import, Workload
 from armpy_core.backend.discovery import Plugin, plugin_of, plugins
-from armpy_core.backend.host import HostAllocator
+from armpy_core.backend.host import HostAllocator, read_only
 from armpy_core.errors import ArmpyError, BackendError, InputError, UnsupportedError
 from armpy_core.graph import Array, Graph, Node, TensorInfo
 from armpy_core.ops import OPS
@@ -98,6 +98,9 @@ class Backend:
 
     def import_memory(self, allocator: Allocator, array: Array, writable: bool) -> Import | str:
         """The import of a C-contiguous, aligned array, or the reason why there is none."""
+        # A device's plugin gets the caller's own object, by which it may remember the import.
+        if self.on_host and not writable:
+            array = read_only(array)
         if "armpy_import_memory" not in self._implemented:
             return Import(array) if self.on_host else "it imports no memory"
         return self._import("armpy_import_memory", allocator=allocator, array=array, writable=writable)

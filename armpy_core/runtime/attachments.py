@@ -12,7 +12,7 @@ from armpy_core.backend.replacement import Change
 from armpy_core.errors import BindError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.links import Link, copying_link, import_obstacle, imported_link, read_only
+from armpy_core.runtime.links import Link, copying_link, import_obstacle, imported_link, worst_mode
 from armpy_core.runtime.stages import Stage
 from armpy_core.runtime.wiring import Key, Socket, Wiring
 
@@ -52,8 +52,7 @@ class Direct:
         links = [link for socket, link in self._execution.wiring.state.links.items() if socket.name == name]
         if not links:
             return "shared", "no workload reads or writes it"
-        mode = min((link.mode for link in links), key=("copied", "pinned", "shared").index)
-        return mode, "; ".join(dict.fromkeys(link.reason for link in links))
+        return worst_mode(links), "; ".join(dict.fromkeys(link.reason for link in links))
 
     def close(self) -> None:
         self._execution.close()
@@ -68,9 +67,7 @@ class Direct:
         elif overlapped and not backend.on_host:
             answer = f"the array overlaps input {overlapped!r}"
         else:
-            # A device's plugin gets the caller's own object, by which it may remember the import.
-            offered = read_only(array) if backend.on_host and not socket.is_output else array
-            answer = import_obstacle(array) or backend.import_memory(allocator, offered, socket.is_output)
+            answer = import_obstacle(array) or backend.import_memory(allocator, array, socket.is_output)
         if isinstance(answer, Import):
             link = imported_link(answer, backend.name, array, socket.is_output)
             change.made.append(link.release)

@@ -49,7 +49,7 @@ class Engine:
     def prepare(self) -> None:
         """With fixed shapes all can be planned and compiled now, and the outputs' types become certain."""
         if self.is_static and (stage := self.first_stage(self.model.inputs)):
-            stage.give_back(stage.take())
+            stage.compile()
             if not stage.trace.next:
                 results = stage.plan.graph.outputs
                 outputs = {

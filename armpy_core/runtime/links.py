@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -44,10 +44,8 @@ def import_obstacle(array: Array) -> str | None:
     return None
 
 
-def read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def worst_mode(links: Iterable[Link]) -> str:
+    return min((link.mode for link in links), key=("copied", "pinned", "shared").index)
 
 
 def imported_link(imported: Import, backend_name: str, array: object, is_output: bool) -> Link:

@@ -52,6 +52,10 @@ class Stage:
         if self._retired:
             self.retire()
 
+    def compile(self) -> None:
+        """Have an execution ready for the next run."""
+        self.give_back(self.take())
+
     def run(self, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
         for name, shape, check in self.input_checks:
             check.verify(feeds[name].reshape(shape))

@@ -11,7 +11,6 @@ import numpy as np
 from armpy_core.backend.contract import Allocator, Handle, Import
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, TensorInfo
-from armpy_core.runtime.links import read_only
 from armpy_core.testing.faults import Failure, Fault
 
 _GUARD = 4096
@@ -100,8 +99,7 @@ class Imported(Guarded):
 
     def offer(self, backend: Backend, cleanup: ExitStack) -> bool:
         """Whether the backend imports the array."""
-        offered = read_only(self._array) if backend.on_host and not self._is_output else self._array
-        answer = backend.import_memory(self._allocator, offered, self._is_output)
+        answer = backend.import_memory(self._allocator, self._array, self._is_output)
         if isinstance(answer, Import):
             self.imported, self.handle = answer, self._allocator.view(answer.handle, self._info)
             cleanup.callback(self._release)

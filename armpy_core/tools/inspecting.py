@@ -9,6 +9,7 @@ from typing import Any
 from armpy_core.graph import Array, Graph, Node, Tensor, TensorInfo
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.links import worst_mode
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.stages import Stage
 from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
@@ -16,7 +17,6 @@ from armpy_core.tools.observing import HOST, Watcher, makers, model_names
 from armpy_core.tools.samples import random_inputs
 
 _MOVES_NO_DATA = ("reshape", "transpose")  # Once a transpose has been cancelled.
-_MODES_FROM_WORST = ("copied", "pinned", "shared")
 
 
 def inspect(network: Network, inputs: Mapping[str, Any] | None = None) -> Inspection:
@@ -128,7 +128,7 @@ class _Survey(Watcher):
         for y, (source, readers) in stage.plan.crossings.items():
             for reader in readers:
                 links = [execution.memory.crossing_links[backend, y] for backend in (source, reader)]
-                mode = min((link.mode for link in links), key=_MODES_FROM_WORST.index)
+                mode = worst_mode(links)
                 reason = "; ".join(link.reason for link in links if link.mode == mode)
                 self.copies.append(
                     CopyReport(names[y], source.name, reader.name, y.info.nbytes, mode, reason)

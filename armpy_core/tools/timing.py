@@ -70,7 +70,7 @@ def bench(
 
         def compile_for_inputs() -> None:
             if stage := engine.first_stage(infos):
-                stage.give_back(stage.take())
+                stage.compile()
 
         def run() -> None:
             network.run(feeds)
