@@ -77,6 +77,16 @@ def local_client(workers: int) -> Client:
     )
 
 
+def read_sentences(path: Path) -> list[str]:
+    """A blank line counts, so that rows keep the numbers of their lines, unless no text follows it."""
+    text = path.read_text(encoding="utf-8-sig").rstrip()
+    if not text:
+        raise ValueError("it is empty")
+    if "\0" in text:
+        raise ValueError("it has NUL bytes")
+    return [line.strip() for line in text.split("\n")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Embed sentences with MiniLM on a Dask cluster.")
     parser.add_argument("sentences", type=Path, help="UTF-8 text: each line gives a row of the result")
@@ -85,11 +95,9 @@ def main() -> None:
     parser.add_argument("--backend", action="append", help="by default every one that is usable on a worker")
     arguments = parser.parse_args()
     try:
-        sentences = arguments.sentences.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-    except (OSError, UnicodeDecodeError) as error:
+        sentences = read_sentences(arguments.sentences)
+    except (OSError, ValueError) as error:
         parser.error(f"cannot read {arguments.sentences} as UTF-8 text: {error}")
-    if not any(sentences):
-        parser.error(f"{arguments.sentences} is empty")
 
     batches = {}
     with Client(arguments.scheduler) if arguments.scheduler else local_client(2) as client:

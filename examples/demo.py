@@ -24,7 +24,7 @@ SENTENCES = [
 ]
 TIMED_RUNS = 5
 
-console = Console(markup=False, highlight=False)
+console = Console(markup=False, emoji=False, highlight=False)
 
 
 def tokenize(texts: list[str]) -> dict[str, NDArray[np.int64]]:

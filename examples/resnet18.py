@@ -62,6 +62,14 @@ def read_photo(path: Path) -> NDArray[np.float32]:
     return np.asarray((pixels[None] / 255 - MEAN) / DEVIATION, np.float32)
 
 
+def read_labels(path: Path) -> list[str]:
+    labels = [" ".join(line.split()) for line in path.read_text(encoding="utf-8-sig").rstrip().split("\n")]
+    # TensorFlow's list starts with an extra class, the background.
+    if len(labels) not in (CLASSES, CLASSES + 1):
+        raise ValueError(f"{path} has {len(labels)} lines, but there are {CLASSES} classes")
+    return [label if label.isprintable() else repr(label) for label in labels[-CLASSES:]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Classify a photo with ResNet-18.")
     parser.add_argument("photo", type=Path)
@@ -70,21 +78,17 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         image = read_photo(arguments.photo)
-        text = (
-            arguments.labels.read_text(encoding="utf-8-sig") if arguments.labels else "\n".join("?" * CLASSES)
-        )
-    except (OSError, UnicodeDecodeError) as error:
+        labels = read_labels(arguments.labels) if arguments.labels else ["?"] * CLASSES
+    except UnicodeDecodeError:
+        parser.error(f"{arguments.labels} is not UTF-8 text")
+    except (OSError, ValueError) as error:
         parser.error(str(error))
-    labels = text.strip().splitlines()
-    # TensorFlow's list starts with an extra class, the background.
-    if len(labels) not in (CLASSES, CLASSES + 1):
-        parser.error(f"{arguments.labels} has {len(labels)} lines, but there are {CLASSES} classes")
 
     graph = resnet18(load_file(hf_hub_download(REPOSITORY, "model.safetensors")))
     with armpy.load(graph, arguments.backend) as net:
         (probabilities,) = net.run({"image": image})["probabilities"]
     for index in np.argsort(-probabilities)[:5]:
-        print(f"{probabilities[index]:.3f}  {index:3}  {labels[-CLASSES:][index]}")
+        print(f"{probabilities[index]:.3f}  {index:3}  {labels[index]}")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,19 @@ def test_losing_a_worker_loses_no_result(example):
     np.testing.assert_allclose(again, vectors[:3], atol=1e-6)
 
 
+@pytest.mark.parametrize("text", ["tea\n\ncafé", "\ufefftea \r\n\r\ncafé\r\n\r\n \r\n"])
+def test_blank_lines_at_the_end_give_no_rows(example, tmp_path, text):
+    (tmp_path / "in.txt").write_bytes(text.encode())
+    assert example("dask_embeddings").read_sentences(tmp_path / "in.txt") == ["tea", "", "café"]
+
+
+@pytest.mark.parametrize("data", [b" \n", "tea".encode("utf-16-le"), "café".encode("cp1252")])
+def test_a_file_without_utf8_text_is_refused(example, tmp_path, data):
+    (tmp_path / "in.txt").write_bytes(data)
+    with pytest.raises(ValueError):
+        example("dask_embeddings").read_sentences(tmp_path / "in.txt")
+
+
 @pytest.mark.sweep
 def test_the_script_embeds_with_minilm(example, backend, tmp_path, monkeypatch):
     lines = ["A cat sleeps on the sofa.", "Interest rates rose again.", "A kitten naps on the couch."]
