@@ -118,6 +118,7 @@ class Model:
     `unsupported` has (node name, reason) for what the reader already knows cannot run.
     `unranked` names the inputs and outputs whose rank the file does not give.
     `content()` gives what the model can be read from again, on any machine.
+    `close()` lets go of its files, which Windows cannot delete or replace while they are open.
     """
 
     inputs: Mapping[str, TensorInfo]
@@ -130,3 +131,4 @@ class Model:
     unranked: frozenset[str] = frozenset()
     metadata: Mapping[str, str] = field(default_factory=dict)
     content: Callable[[], Files | Graph] | None = None
+    close: Callable[[], None] = field(default=lambda: None)

@@ -97,7 +97,8 @@ class Engine:
             bindings, self.open_bindings = self.open_bindings, {}
             backends, self.backends = self.backends, ()
             workers = [submissions.close for submissions in bindings.values()]
-            release_all([*workers, *bindings, self.stages.close, *(backend.close for backend in backends)])
+            devices = [backend.close for backend in backends]
+            release_all([*workers, *bindings, self.stages.close, *devices, self.model.close])
 
     def _blame_inputs(
         self, error: ModelError, given: Mapping[str, Array] | Mapping[str, TensorInfo]

@@ -100,7 +100,7 @@ class Network:
             self._engine.reset_state()
 
     def close(self) -> None:
-        """Wait for runs in progress, close all bindings and free the devices."""
+        """Wait for runs in progress, close all bindings, and free the devices and the model's files."""
         with self._opening:
             self._closed = True
         if self._opened:
@@ -125,14 +125,12 @@ class Network:
         return self._opened or self._open()
 
     def _content(self) -> Files | Graph:
-        # A child shares the position in the model's file with its parent.
-        if self._opened and self._opened.gate.forked:
-            raise self._opened.gate.refusal()
-        with self._opening:
-            if self._unopened:
-                return self._unopened
+        if unopened := self._unopened:
+            return unopened
         assert self._opened and self._opened.model.content
-        return self._opened.model.content()
+        # The gate also stops a forked child, which shares the position in the model's file with its parent.
+        with self._opened.gate:
+            return self._opened.model.content()
 
     def _start(self, settings: Settings, unopened: Files | Graph | None) -> None:
         self._settings, self._unopened = settings, unopened

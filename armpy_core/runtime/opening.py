@@ -33,14 +33,14 @@ class Settings:
 
 def open_engine(model: Model, settings: Settings, progress: Progress | None = None) -> Engine:
     """The engine has compiled nothing yet. The caller closes it."""
-    if settings.outputs is not None:
-        model = _with_outputs(model, settings.outputs)
     opened: list[Backend] = []
     try:
+        if settings.outputs is not None:
+            model = _with_outputs(model, settings.outputs)
         _open_all(opened, settings.backends, settings.options, settings.precision)
         return Engine(model, opened, settings.keep_state, progress, warn_of_fallback=not settings.backends)
     except BaseException:
-        release_all(backend.close for backend in opened)
+        release_all([*(backend.close for backend in opened), model.close])
         raise
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_reader.oracle import assert_agrees, assert_close, declared, model_of, noise, one_node, parsed, run
@@ -160,6 +161,28 @@ def test_a_loaded_file_may_be_deleted(tmp_path):
     with armpy.load(tmp_path / "model.onnx", backends=["ref"]) as net:
         (tmp_path / "model.onnx").unlink()
         assert_multiplies(net, 3)
+
+
+def open_files_in(folder):
+    return [file for file in psutil.Process().open_files() if file.path.startswith(str(folder))]
+
+
+def test_closing_a_network_closes_its_files(tmp_path):
+    with armpy.load(save_with_weight_file(tmp_path), backends=["ref"]) as net:
+        assert len(open_files_in(tmp_path)) == 2
+    assert not open_files_in(tmp_path)
+    with pytest.raises(armpy.ArmpyError, match="closed"):
+        pickle.dumps(net)
+
+
+@pytest.mark.parametrize(
+    ("entries", "arguments"),
+    [({"offset": "4"}, {}), ({}, {"outputs": ["absent"]}), ({}, {"precision": "int4"})],
+)
+def test_a_load_that_fails_leaves_no_file_open(tmp_path, entries, arguments):
+    with pytest.raises(armpy.ArmpyError) as caught:
+        armpy.load(save_with_weight_file(tmp_path, **entries), backends=["ref"], **arguments)
+    assert caught.traceback and not open_files_in(tmp_path)
 
 
 def test_threads_may_read_one_file_at_once(tmp_path):

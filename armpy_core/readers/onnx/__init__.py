@@ -11,14 +11,23 @@ from armpy_core.graph import Tensor, TensorInfo
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Files, Model
 from armpy_core.readers.onnx.file.decode import decode_model
-from armpy_core.readers.onnx.file.definitions import ValueDef
+from armpy_core.readers.onnx.file.definitions import ModelDef, ValueDef
+from armpy_core.readers.onnx.file.storage import BytesStorage, FileStorage, Storage
 from armpy_core.readers.onnx.file.tensors import Foreign
 from armpy_core.readers.onnx.scope import Names, Scope
 from armpy_core.readers.onnx.translator import Translator
 
 
 def read_onnx(source: Path | Files) -> Model:
-    model, storage = decode_model(source)
+    storage = BytesStorage(*source) if isinstance(source, Files) else FileStorage(source)
+    try:
+        return _translated(decode_model(storage), storage)
+    except BaseException:
+        storage.close()
+        raise
+
+
+def _translated(model: ModelDef, storage: Storage) -> Model:
     graph = model.graph
     require(graph.outputs, "the graph has no output")
     require(all(value.name for value in (*graph.inputs, *graph.outputs)), "an input or output has no name")
@@ -54,6 +63,7 @@ def read_onnx(source: Path | Files) -> Model:
         unranked=frozenset(_unranked(graph.inputs) | (_unranked(graph.outputs) - inputs.keys())),
         metadata=model.metadata,
         content=storage.files,
+        close=storage.close,
     )
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import mmap
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from armpy_core._limits import limits
-from armpy_core.errors import ModelError, UnsupportedError
-from armpy_core.readers.model import Files
+from armpy_core.errors import UnsupportedError
 from armpy_core.readers.onnx.file.definitions import (
     Attribute,
     FunctionDef,
@@ -19,7 +16,7 @@ from armpy_core.readers.onnx.file.definitions import (
     Opsets,
     ValueDef,
 )
-from armpy_core.readers.onnx.file.storage import BytesStorage, FileStorage, Storage
+from armpy_core.readers.onnx.file.storage import BytesStorage, Storage
 from armpy_core.readers.onnx.file.tensors import (
     DTYPES,
     Foreign,
@@ -35,15 +32,9 @@ _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _SPARSE_TENSOR
 _VALUE_FIELDS = dict(enumerate(range(_FLOAT, _STRINGS + 1), start=1)) | {11: _SPARSE_TENSOR}
 
 
-def decode_model(source: Path | Files) -> tuple[ModelDef, Storage]:
-    if isinstance(source, Files):
-        storage = BytesStorage(*source)
-        return _model(Message(source.model, slice(0, storage.size)), storage), storage
-    on_disk = FileStorage(source)
-    if not on_disk.size:
-        raise ModelError(f"{source} is not a regular file: pass its bytes instead")
-    with mmap.mmap(on_disk.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return _model(Message(data, slice(0, len(data))), on_disk), on_disk
+def decode_model(storage: Storage) -> ModelDef:
+    with storage.mapped() as data:
+        return _model(Message(data, slice(0, len(data))), storage)
 
 
 def decode_function(data: bytes) -> FunctionDef:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +16,7 @@ import numpy as np
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 from armpy_core.readers.model import Files
+from armpy_core.readers.onnx.file.wire import Buffer
 
 
 class Storage(Protocol):
@@ -27,6 +30,12 @@ class Storage(Protocol):
 
     def files(self) -> Files:
         """All of this file, and of those that `beside` has given."""
+
+    def mapped(self) -> AbstractContextManager[Buffer]:
+        """All of this file, of which only the parts that are looked at need be read."""
+
+    def close(self) -> None:
+        """Close this file, and those that `beside` has given."""
 
 
 class BytesStorage:
@@ -46,6 +55,12 @@ class BytesStorage:
     def files(self) -> Files:
         return Files(self._data, self._neighbours)
 
+    def mapped(self) -> AbstractContextManager[Buffer]:
+        return nullcontext(self._data)
+
+    def close(self) -> None:
+        pass
+
 
 class FileStorage:
     """Stays open while any weight may still be read, so that no other file can take its place."""
@@ -54,10 +69,10 @@ class FileStorage:
         self._path = path
         self._neighbours: dict[str, FileStorage] = {}
         try:
-            self.file = path.open("rb")
+            self._file = path.open("rb")
         except OSError as error:
             raise ModelError(f"cannot read {path}: {error.strerror}") from None
-        weakref.finalize(self, self.file.close)
+        weakref.finalize(self, self._file.close)
         self._reading = threading.Lock()
         self._opened_as = self._version()
         self.size = self._opened_as[0]
@@ -65,8 +80,8 @@ class FileStorage:
     def read(self, offset: int, size: int) -> Array:
         data = np.empty(size, np.uint8)
         with self._reading:
-            self.file.seek(offset)
-            count = self.file.readinto(data.data)
+            self._file.seek(offset)
+            count = self._file.readinto(data.data)
         if count < size or self._version() != self._opened_as:
             raise ModelError(f"{self._path} has changed since it was loaded: load it again")
         return data
@@ -79,6 +94,16 @@ class FileStorage:
     def files(self) -> Files:
         weights = {location: file.files().model for location, file in self._neighbours.items()}
         return Files(self.read(0, self.size).tobytes(), weights)
+
+    def mapped(self) -> AbstractContextManager[Buffer]:
+        if not self.size:
+            raise ModelError(f"{self._path} is not a regular file: pass its bytes instead")
+        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def close(self) -> None:
+        for file in self._neighbours.values():
+            file.close()
+        self._file.close()
 
     def _find(self, location: str) -> Path:
         outside = ModelError(f"the weight file {location!r} is outside the model's folder")
@@ -94,5 +119,5 @@ class FileStorage:
         return path
 
     def _version(self) -> tuple[int, int]:
-        status = os.fstat(self.file.fileno())
+        status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
