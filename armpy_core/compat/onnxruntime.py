@@ -11,11 +11,9 @@ from typing import Any, TypeAlias
 
 from armpy_core.compat._errors import BadArgument
 from armpy_core.compat._ort_values import IOBinding, OrtValue, type_name
-from armpy_core.errors import InputError, ModelError
+from armpy_core.errors import InputError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers import read
-from armpy_core.readers.model import Files
-from armpy_core.readers.onnx.file.wire import Message
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import Settings, open_engine, usable_backends
@@ -172,24 +170,20 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         # Before IR version 4 every weight had to be listed as an input.
-        defaults = self.network._engine.model.defaults
-        return (
-            _node_args({name: x.info for name, x in defaults.items()})
-            if self._proto().integer(1) >= 4
-            else []
-        )
+        model = self.network._engine.model
+        defaults = model.defaults if model.header.ir_version >= 4 else {}
+        return _node_args({name: x.info for name, x in defaults.items()})
 
     def get_modelmeta(self) -> ModelMetadata:
-        model = self._proto()
-        graph = model.message(7)
+        header = self.network._engine.model.header
         # The largest version is ONNX Runtime's word for none.
         return ModelMetadata(
-            producer_name=model.text(2),
-            domain=model.text(4),
-            version=model.integer(5) if 5 in model else 2**63 - 1,
-            description=model.text(6),
-            graph_name=graph.text(2),
-            graph_description=graph.text(10),
+            producer_name=header.producer_name,
+            domain=header.domain,
+            version=2**63 - 1 if header.model_version is None else header.model_version,
+            description=header.doc_string,
+            graph_name=header.graph_name,
+            graph_description=header.graph_doc_string,
             custom_metadata_map=self.network.metadata,
         )
 
@@ -207,19 +201,9 @@ class InferenceSession:
     ) -> None:
         """If this fails, the earlier providers stay."""
         settings = Settings(*_backends(providers, provider_options))
-        earlier, self.network = self.network, Network(open_engine(read(self._files()), settings), settings)
+        engine = open_engine(read(self.network._content()), settings)
+        earlier, self.network = self.network, Network(engine, settings)
         earlier.close()
-
-    def _proto(self) -> Message:
-        """The ModelProto, by the field numbers of onnx.proto."""
-        data = self._files().model
-        return Message(data, slice(0, len(data)))
-
-    def _files(self) -> Files:
-        content = self.network._content()
-        if not isinstance(content, Files):
-            raise ModelError("this session was not made from a file")
-        return content
 
 
 def _backends(

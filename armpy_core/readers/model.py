@@ -109,6 +109,18 @@ class Files(NamedTuple):
     weights: Mapping[str, bytes]
 
 
+class Header(NamedTuple):
+    """What an ONNX file says about itself, by the names of onnx.proto."""
+
+    ir_version: int = 0
+    producer_name: str = ""
+    domain: str = ""
+    model_version: int | None = None
+    doc_string: str = ""
+    graph_name: str = ""
+    graph_doc_string: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Calls in running order, over values that are known by name.
@@ -130,5 +142,6 @@ class Model:
     unsupported: Sequence[tuple[str, str]] = ()
     unranked: frozenset[str] = frozenset()
     metadata: Mapping[str, str] = field(default_factory=dict)
+    header: Header = field(default_factory=Header)
     content: Callable[[], Files | Graph] | None = None
     close: Callable[[], None] = field(default=lambda: None)

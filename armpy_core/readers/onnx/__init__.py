@@ -62,6 +62,7 @@ def _translated(model: ModelDef, storage: Storage) -> Model:
         unsupported=translator.unsupported,
         unranked=frozenset(_unranked(graph.inputs) | (_unranked(graph.outputs) - inputs.keys())),
         metadata=model.metadata,
+        header=model.header,
         content=storage.files,
         close=storage.close,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from armpy_core._limits import limits
 from armpy_core.errors import UnsupportedError
+from armpy_core.readers.model import Header
 from armpy_core.readers.onnx.file.definitions import (
     Attribute,
     FunctionDef,
@@ -55,12 +56,24 @@ def _model(message: Message, storage: Storage) -> ModelDef:
         raise damaged("it has no graph")
     if not message.spans(8):
         raise damaged("it names no operator set")
-    graph = _graph(message.message(7), storage, 0)
+    main = message.message(7)
+    graph = _graph(main, storage, 0)
     functions = {
         (_domain(function.text(10)), function.text(1), function.text(13)): _function(function, storage)
         for function in message.messages(25)
     }
-    return ModelDef(graph, _opsets(message.messages(8)), functions, string_pairs(message.messages(14)))
+    header = Header(
+        ir_version=message.integer(1),
+        producer_name=message.text(2),
+        domain=message.text(4),
+        model_version=message.integer(5) if 5 in message else None,
+        doc_string=message.text(6),
+        graph_name=main.text(2),
+        graph_doc_string=main.text(10),
+    )
+    return ModelDef(
+        graph, _opsets(message.messages(8)), functions, string_pairs(message.messages(14)), header
+    )
 
 
 def _domain(name: str) -> str:

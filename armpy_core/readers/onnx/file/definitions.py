@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from armpy_core.graph import Array, Tensor
+from armpy_core.readers.model import Header
 from armpy_core.readers.onnx.file.tensors import Foreign
 
 Opsets: TypeAlias = Mapping[str, int]
@@ -98,3 +99,4 @@ class ModelDef:
     opsets: Opsets
     functions: Mapping[tuple[str, str, str], FunctionDef]
     metadata: Mapping[str, str]
+    header: Header
