@@ -50,7 +50,9 @@ def wheels(tmp_path_factory):
 def urls(request):
     if request.param == "wheel":
         return {package: wheel.as_uri() for package, wheel in request.getfixturevalue("wheels").items()}
-    return {package: f"git+{ROOT.as_uri()}#subdirectory={folder}" for package, folder in FOLDERS.items()}
+    # The pip that comes with Python 3.11 refuses a git URL with no host.
+    repository = ROOT.as_uri().replace("file://", "git+file://localhost")
+    return {package: f"{repository}#subdirectory={folder}" for package, folder in FOLDERS.items()}
 
 
 @pytest.mark.parametrize("package", FOLDERS)
