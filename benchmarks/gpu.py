@@ -9,6 +9,7 @@ import argparse
 import copy
 import json
 import multiprocessing
+import sys
 import tempfile
 import threading
 import warnings
@@ -22,7 +23,7 @@ import networks
 import numpy as np
 import peers
 import torch
-from measuring import relative_error, seconds_of
+from measuring import quickest_seconds_of, relative_error, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
 import armpy_core as armpy
@@ -121,10 +122,14 @@ def webgpu(case: Case) -> Run | None:
 
 def tinygrad(case: Case) -> Run | None:
     """On OpenCL, untuned, from pageable memory."""
-    feeds = {name: x.numpy() for name, x in case.feeds.items()}
     if case.cell.precision != "float32":
         return None
+    feeds = {name: x.numpy() for name, x in case.feeds.items()}
     run = peers.tinygrad(case.path, feeds)
+    from tinygrad import Device
+
+    if (name := Device["CL"].device_name) != torch.cuda.get_device_name():
+        raise RuntimeError(f"it took {name}: let OCL_ICD_VENDORS name only the GPU's driver")
     return lambda: run()[0]
 
 
@@ -156,13 +161,16 @@ def measure(cell: Cell, sides: list[str], ready: threading.Barrier, turn: thread
                         if not max(errors) <= TOLERANCES[cell.precision]:
                             raise ValueError(f"its relative error is {max(errors):.1e}")
                         runs[name] = run
+                        print(*cell, name, "is ready", file=sys.stderr, flush=True)
                 except Exception as error:
                     facts["failed"][name] = f"{type(error).__name__}: {error}"[:400]
     finally:
         ready.wait()
     with turn:
-        times = seconds_of(*runs.values(), repeats=10, rounds=7)
-    return facts | {"ms": {name: 1000 * seconds for name, seconds in zip(runs, times, strict=True)}}
+        times = quickest_seconds_of(*runs.values(), rounds=5, pause=0)
+    facts["ms"] = {name: round(1000 * seconds, 4) for name, seconds in zip(runs, times, strict=True)}
+    print(*cell, "ms:", facts["ms"], facts["failed"] or "", flush=True)
+    return facts
 
 
 def peak_teraflops(precision: str) -> float:
@@ -187,19 +195,9 @@ def main() -> None:
         results = [future.result() for future in [pool.submit(measure, cell, *shared) for cell in cells]]
     peaks = {precision: peak_teraflops(precision) for precision in arguments.precisions}
     print(torch.cuda.get_device_name(), "peak TFLOP/s:", peaks)
-    for result in results:
-        times = "  ".join(f"{name} {ms:.3f}" for name, ms in result["ms"].items())
-        print(
-            *Cell._make(map(result.get, Cell._fields)),
-            f"({result.get('workloads')} workloads) ms:",
-            times,
-            result["failed"] or "",
-        )
     if arguments.json:
-        arguments.json.write_text(
-            json.dumps({"peak_teraflops": peaks, "torch": torch.__version__, "cells": results}, indent=1)
-            + "\n"
-        )
+        report = {"peak_teraflops": peaks, "torch": torch.__version__, "cells": results}
+        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":

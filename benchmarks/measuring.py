@@ -26,12 +26,12 @@ def seconds_of(*calls: Callable[[], object], repeats: int, rounds: int = 15) -> 
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
-def quickest_seconds_of(*calls: Callable[[], object], rounds: int = 9) -> list[float]:
-    """For work on shared processors: the median within each call's best turn. They take turns of 0.1 s."""
+def quickest_seconds_of(*calls: Callable[[], object], rounds: int = 9, pause: float = 0.15) -> list[float]:
+    """The median within each call's best turn. They take turns of 0.1 s."""
 
     def turn(call: Callable[[], object]) -> float:
         # The threads of the runtime before may still be spinning.
-        time.sleep(0.15)
+        time.sleep(pause)
         times: list[float] = []
         while sum(times) < 0.1:
             start = time.perf_counter()

@@ -1,5 +1,9 @@
-"""Well-known architectures with random weights, for machines that cannot download any."""
+"""Well-known architectures with random weights, for machines that cannot download any.
 
+python benchmarks/networks.py NAME BATCH FILE.onnx
+"""
+
+import sys
 from pathlib import Path
 
 import torch
@@ -56,3 +60,8 @@ def module(name: str) -> torch.nn.Module:
 def export(network: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path) -> None:
     arguments = tuple(feeds.values())
     torch.onnx.export(network, arguments, path, input_names=list(feeds), output_names=["y"], dynamo=False)
+
+
+if __name__ == "__main__":
+    _, model, batch, file = sys.argv
+    export(module(model), inputs(model, int(batch)), Path(file))

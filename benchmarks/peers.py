@@ -10,7 +10,7 @@ import numpy as np
 Feeds = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]
 
-THREADS = len(os.sched_getaffinity(0))
+THREADS = os.cpu_count()
 
 
 def onnxruntime(path: Path, feeds: Feeds) -> Run:

@@ -101,9 +101,7 @@ def growth(caches: str) -> None:
         small, large = (
             [in_new_process("armpy", *case, caches, runs=20) for _ in range(2)][-1] for case in pair
         )
-        print(
-            f"{name}: time x {large['run'] / small['run']:.1f}, memory x {large['megabytes'] / small['megabytes']:.1f}"
-        )
+        print(name, *(f"{field} x {large[field] / small[field]:.1f}" for field in ("run", "megabytes")))
 
 
 def lengths(_: str) -> None:

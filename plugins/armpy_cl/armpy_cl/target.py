@@ -18,7 +18,7 @@ Choice = TypeVar("Choice", bound=NamedTuple)
 class Target:
     """A device's limits, and the user's choices.
 
-    The CPU schedule has wide vectors and one work-item to a group; the GPU schedule has tiles in local memory.
+    The CPU schedule has wide vectors and one work-item to a group; the GPU schedule, tiles in local memory.
     `tuned` has the parameters that `armpy tune` found, by the name of their problem.
     """
 

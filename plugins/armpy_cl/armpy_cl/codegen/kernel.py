@@ -49,7 +49,7 @@ class Source(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The kernel's arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch."""
+    """The arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch."""
 
     source: Source
     buffers: tuple[Memory, ...]
@@ -69,7 +69,7 @@ class Kernel:
         self._functions: list[str] = []
         self._variables = itertools.count()
 
-    def sizes(self, compiled_in: bool = False, **sizes: int) -> None:
+    def sizes(self, compiled_in: bool = False, /, **sizes: int) -> None:
         """Name ints for the template. They are arguments, so that a new size needs no new program."""
         if compiled_in:
             self._constants.update(sizes)
@@ -80,7 +80,7 @@ class Kernel:
     def pointer(self, name: str, memory: Memory, dtype: Any = None, writable: bool = False) -> str:
         """Name a buffer for the template."""
         stored = ctype(memory.dtype if dtype is None else dtype).stored  # type: ignore[union-attr]
-        self._pointers[f"global {'' if writable else 'const '}{stored} *restrict", name] = memory
+        self._pointers[f"global {'' if writable else 'const '}{stored} *", name] = memory
         return name
 
     def reader(
@@ -113,15 +113,13 @@ class Kernel:
         at = (index or identity(math.prod(coordinates.values())),)
         last = self._producers.get(output) if output is not given else None
         # Storing as float16 rounds anyway.
-        narrows = (
-            last and last.op == "cast" and (last.inputs[0].dtype, output.dtype) == (np.float32, np.float16)
-        )
+        narrows = last and last.op == "cast" and last.inputs[0].dtype == "f4" and output.dtype == "f2"
         expression.store(output, at, expression.value(last.inputs[0] if last and narrows else output, at))
         value = [f"{ctype(given.dtype, lanes)} value"] if given else []
         self._function("void", name, coordinates, expression.lines, *value)
 
     def launch(
-        self, template: str, groups: tuple[int, ...], group_size: int = 1, **settings: Hashable
+        self, template: str, groups: tuple[int, ...], group_size: int = 1, /, **settings: Hashable
     ) -> Launch:
         """Work-groups are one-dimensional. `settings` are the template's variables."""
         # With the wide ones first, no compiler puts padding between them.

@@ -18,7 +18,8 @@ _STORED = {
 class CType:
     """`lanes` elements of `dtype`, as they are held in registers.
 
-    float16 is stored as ushort and held as float, and all else that is narrower than 32 bits as int. True is -1.
+    float16 is stored as ushort and held as float. All else that is narrower than 32 bits is held as int,
+    and true as -1.
     """
 
     dtype: np.dtype[Any]

@@ -1,4 +1,4 @@
-"""Strided views. One of them serves for any reshape, transpose, slice and broadcast, and often for a chain."""
+"""Strided views. One serves for any reshape, transpose, slice or broadcast, and often for a chain."""
 
 from __future__ import annotations
 

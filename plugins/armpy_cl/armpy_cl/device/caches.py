@@ -38,10 +38,10 @@ def protect_pocl() -> None:
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     folder = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl" / "kcache")
-    if not os.access(next(filter(os.path.exists, (folder.absolute(), *folder.absolute().parents))), os.W_OK):
+    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
         os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="armpy-")
-        owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True))
+        atexit.register(_remove_if_owner, temporary, os.getpid())
         return
     with suppress(OSError):
         for pattern, is_whole in (
@@ -51,6 +51,12 @@ def protect_pocl() -> None:
             for path in folder.glob(pattern):
                 if not is_whole(path.read_bytes()):
                     path.unlink()
+
+
+def _remove_if_owner(folder: str, owner: int) -> None:
+    """A forked child has its parent's exit handlers."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_whole_bitcode(data: bytes) -> bool:

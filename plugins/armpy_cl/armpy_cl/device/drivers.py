@@ -57,7 +57,8 @@ def kind(device: cl.Device) -> str:
 
 
 def describe(device: cl.Device) -> str:
-    return f"{device.name.strip()} ({kind(device)}, {device.platform.name.strip()} {device.driver_version.strip()})"
+    driver = f"{device.platform.name.strip()} {device.driver_version.strip()}"
+    return f"{device.name.strip()} ({kind(device)}, {driver})"
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:

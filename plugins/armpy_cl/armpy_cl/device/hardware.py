@@ -110,7 +110,7 @@ class Hardware:
 
     @cached_property
     def has_vnni(self) -> bool:
-        """Whether the processor has an instruction for int16 dot products that its compiler does not target."""
+        """Whether the processor has int16 dot products, which its compiler may not target."""
         return "vnni" in self._probe.kernel_names.split(";") and bool(
             self._answer(self._probe, "vnni", np.zeros(1, np.int32), 1)[0]
         )
@@ -137,7 +137,9 @@ class Hardware:
     def _build(self, text: str, options: list[str]) -> cl.Program:
         # Some drivers fill the log of every build, and pyopencl warns of any log.
         with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self.context, text).build(["-w", *options], devices=[self.device])
+            program = cl.Program(self.context, text)
+            program.build(["-w", *options], devices=[self.device])
+        return program
 
 
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}

@@ -26,7 +26,7 @@ def import_host(device: ClDevice, queue: Queue, array: Array) -> Import | str:
     buffer = device.wrapped(array)
     if sharing:
         return Import(buffer)
-    # The device has a copy of its own. A transfer with the wrapped pointer itself brings either side up to date.
+    # The device has its own copy. A transfer with the wrapped pointer brings either side up to date.
     return Import(buffer, "pinned", partial(queue.write, buffer, array), partial(queue.read, buffer, array))
 
 

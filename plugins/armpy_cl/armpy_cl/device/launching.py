@@ -18,6 +18,7 @@ from armpy_core import BackendError
 _library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
 _library.clCreateKernel.restype = c_void_p
 _enqueue = _library.clEnqueueNDRangeKernel
+_STATUS_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
 
 
@@ -69,4 +70,4 @@ class Launcher:
 
 def _check(status: int) -> None:
     if status:
-        raise BackendError(f"the driver answered {cl.status_code.to_string(status, 'with error %d')}")
+        raise BackendError(f"the driver answered {_STATUS_NAMES.get(status, status)}")

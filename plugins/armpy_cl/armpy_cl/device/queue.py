@@ -48,7 +48,7 @@ class Queue(Allocator):
         self._scratch.clear()
 
     def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
-        """Buffers for what one workload hands from launch to launch. All workloads of the queue share them."""
+        """Buffers for what a workload hands from launch to launch. All workloads of the queue share them."""
         for i, nbytes in enumerate(sizes):
             if i == len(self._scratch) or self._scratch[i].size < nbytes:
                 self._scratch[i : i + 1] = [self.allocate(nbytes)]

@@ -20,6 +20,7 @@ _MOST_NODES = 96
 _MOST_OPERANDS = 12
 
 _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
+_READ_ONCE = ("concat", "pad", "matmul", "conv2d")  # A product packs its second operand first.
 _FEW_CHANNELS = 4
 
 
@@ -110,7 +111,7 @@ class _Kernel:
         return sorted(self._members, key=self._order.__getitem__)
 
     def _take_strided(self, operand: Tensor) -> None:
-        """Take in the views before a heavy operand, as long as each axis has a stride and channels are dense."""
+        """Take in the views before a heavy operand, while each axis has a stride and channels are dense."""
         index, tensor, passed = identity(operand.size), operand, []
         source = operand
         while (node := self._graph.producer(tensor)) and node.op in VIEW_OPS and node not in self._claimed:
@@ -154,7 +155,7 @@ class _Kernel:
             node.op in VIEW_OPS and len(self._members) > 1 and not self._is_exclusive(node.output)
         )
         for x in node.inputs:
-            is_repeated = 1 < x.size < node.output.size and node.op not in ("concat", "pad", "matmul", "conv2d")
+            is_repeated = 1 < x.size < node.output.size and node.op not in _READ_ONCE
             if is_shared_view or is_repeated or node.op == "attention" or len(node.inputs) > MOST_PARTS:
                 self._views_only.add(x)
             if producer := self._graph.producer(x):

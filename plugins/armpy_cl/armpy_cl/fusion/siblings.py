@@ -19,7 +19,7 @@ def merge_projections(graph: Graph) -> Graph:
 
 
 def _projection(graph: Graph, tensor: Tensor) -> tuple[Node, Tensor | None, Tensor] | None:
-    """(matmul, bias, result) if `tensor` is a view of a product with constant weights that serves it alone."""
+    """(matmul, bias, result) if `tensor` is the only view of a product with constant weights."""
     while (node := graph.producer(tensor)) and node.op in VIEW_OPS and graph.sole_consumer(tensor):
         tensor = node.inputs[0]
     bias, product = None, tensor

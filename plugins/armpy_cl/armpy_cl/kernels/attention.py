@@ -40,6 +40,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
     q, k, v, *mask = node.inputs
     heads, (queries, depth), (keys, value_depth) = math.prod(q.shape[:-2]), q.shape[-2:], v.shape[-2:]
     lanes = 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
+    mma = target.matrix_units and target.half_storage and lanes == 4 and not (depth % 16 or value_depth % 16)
 
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
@@ -56,9 +57,11 @@ def plan(region: Region, target: Target) -> list[Launch]:
     moved = next(
         (n for n in region.producers.values() if n.op == "transpose" and n.inputs[0] is node.output), None
     )
-    in_output = moved and transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist())
+    in_output = (
+        transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist()) if moved else None
+    )
     coordinates = {"z": heads, "row": queries, "d": value_depth}
-    kernel.writer("finish", node.output, region.output, coordinates, lanes, in_output)
+    kernel.writer("finish", node.output, region.output, coordinates, 2 if mma else lanes, in_output)
 
     settings = {
         "depth": depth,
@@ -74,6 +77,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
                 "attention_cpu", (ceil_div(queries, 2 * t.lanes), heads), t=t, vectors=2, **settings
             )
         ]
+    if mma:
+        return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), 128, **settings)]
     kernel.helper("exp", ctype(np.float32))
     sizes = "x".join(str(ceil_power_of_two(size)) for size in (heads, queries, keys))
     tile = target.choose(f"attention {sizes} of {depth}, {value_depth}", _tiles(node, target))

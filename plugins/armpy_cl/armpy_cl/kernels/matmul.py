@@ -34,4 +34,4 @@ def plan(region: Region, target: Target) -> list[Launch]:
 
 
 def plan_product(product: Product, target: Target) -> list[Launch]:
-    return (product_cpu if target.cpu_schedule else product_gpu).plan(product, target)
+    return (product_cpu.plan if target.cpu_schedule else product_gpu.plan)(product, target)

@@ -78,7 +78,8 @@ class Product:
     def name(self) -> str:
         """The problem, for tuning. Similar numbers of rows share a name."""
         rows = f"{self.batch}x{ceil_power_of_two(self.rows)}"
-        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {self.inner // self.channels}x{self.channels}"
+        inner = f"{self.inner // self.channels}x{self.channels}"
+        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {inner}"
 
     def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:
         """A kernel with all parameters but B. Sizes that only weights decide may be compiled in."""

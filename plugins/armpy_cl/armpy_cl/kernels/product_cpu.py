@@ -100,7 +100,7 @@ def _block_rows(p: Product, tile: Tile, panels: int, target: Target) -> int:
 def _pack(
     matrices: Callable[[Array], Array], lanes: int, vectors: int, shorts: bool, pairs: bool, value: Array
 ) -> Array:
-    """[count, panel, k, column of the panel]. The last vectors overlap earlier ones, as the kernel expects."""
+    """[count, panel, k, column of the panel]. The last vectors may overlap earlier ones."""
     b: Array = matrices(value)
     count, inner, columns = b.shape
     width = vectors * lanes

@@ -12,7 +12,8 @@ from armpy_cl.kernels.maps import ELEMENTS_PER_CPU_ITEM
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 
 COMBINATIONS = {
-    "reduce_sum": "sum", "reduce_mean": "sum", "reduce_prod": "prod", "reduce_max": "maximum", "reduce_min": "minimum",
+    "reduce_sum": "sum", "reduce_mean": "sum", "reduce_prod": "prod",
+    "reduce_max": "maximum", "reduce_min": "minimum",
 }  # fmt: skip
 
 _MOST_KEPT_VECTORS = 8

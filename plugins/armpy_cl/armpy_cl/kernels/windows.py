@@ -46,7 +46,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
     window = geometry["window_height"], geometry["window_width"]
     step, dilation = geometry["stride_x"], geometry["dilation_x"]
     unrolls = window[0] * window[1] <= _MOST_UNROLLED_TAPS
-    problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
+    extent = f"{ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
+    problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {extent}"
     pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
 
     kernel, shorts = Kernel(region), False

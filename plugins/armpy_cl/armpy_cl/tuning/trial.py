@@ -8,7 +8,7 @@ from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.device.workload import KernelWorkload, compile_node
 from armpy_cl.target import Target
-from armpy_core.backend import Array, Node, Tensor
+from armpy_core.backend import Array, Handle, Node, Tensor
 
 # A launch costs the host about this much, which the device's timers do not show.
 _LAUNCH_SECONDS = 4e-6
@@ -18,7 +18,7 @@ class Trials:
     def __init__(self, device: ClDevice, node: Node) -> None:
         self._device, self._node = device, node
         self._queue = queue = Queue(device)
-        self._handles = [
+        self._handles: list[Handle] = [
             None if x.is_constant else queue.allocate(x.info.nbytes) for x in (*node.inputs, node.output)
         ]
         generator = np.random.default_rng(0)
