@@ -71,3 +71,15 @@ def test_random_movements_keep_their_results(seed, schedule):
     feeds = random_feeds(graph, random)
     with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule}}) as net:
         assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-9)
+
+
+def test_narrow_heads_on_one_input_are_one_convolution(normal, schedule, sources_used):
+    b = armpy.GraphBuilder()
+    x, outputs = b.input("x", (2, 6, 5, 8)), {}
+    for i, (width, stride) in enumerate([(1, 1), (4, 1), (10, 1), (4, 2)]):
+        head = b.conv2d(x, normal(width, 1, 1, 8), normal(width) if i else None, strides=(stride, 1))
+        outputs[f"y{i}"] = b.conv2d(head, normal(width, 3, 3, 1), groups=width)
+    graph, feeds = b.build(outputs), {"x": normal(2, 6, 5, 8)}
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule}}) as net:
+        assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-4)
+    assert len(sources_used) == 2 + 4

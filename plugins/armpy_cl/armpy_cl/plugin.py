@@ -17,9 +17,6 @@ from armpy_cl.tuning import search
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
 
-# Kernels index with ints, and need some room above the last element.
-_MOST_ELEMENTS = 2**31 - 2**20
-
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
@@ -43,7 +40,7 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
     for x in (*node.inputs, *node.outputs):
         if not is_known(x.dtype) or (x.dtype == np.float64 and not device.hardware.has_doubles):
             return f"the device has no {x.dtype}"
-        if x.size > _MOST_ELEMENTS or x.info.nbytes > device.hardware.largest_buffer:
+        if not device.hardware.holds(x):
             return f"a tensor {x.info} is more than one buffer of the device holds"
     if node.op == "softmax" and node.attrs["axis"] != node.output.ndim - 1:
         return "its softmax kernel runs along the last axis"

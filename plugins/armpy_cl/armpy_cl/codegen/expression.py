@@ -144,6 +144,7 @@ class Expression:
         in_indices = followed_by(index, view([(outer, 0), (indices.size, 1), (inner, 0)]))
         address = self.address(in_data)
         while widening := self._producers.get(data):
+            assert widening.op == "cast", "fusion leaves the data of a gather in memory"
             data = widening.inputs[0]
         if address.step is None:
             return self._lane_by_lane(node.output, index)

@@ -17,7 +17,7 @@ from armpy_cl.device import drivers, sources
 from armpy_cl.device.launching import Launcher
 from armpy_cl.target import Target
 from armpy_core import BackendError
-from armpy_core.backend import Array
+from armpy_core.backend import Array, Tensor
 
 PAGE = 4096
 
@@ -44,7 +44,7 @@ class Hardware:
         self.name = drivers.describe(device)
         self.is_cpu = drivers.kind(device) == "CPU"
         self.alignment: int = device.mem_base_addr_align // 8
-        self.largest_buffer: int = device.max_mem_alloc_size
+        self._largest_buffer: int = device.max_mem_alloc_size
         self.has_doubles = "cl_khr_fp64" in device.extensions.split()
         self._programs: dict[Source, Program] = {}
         self._probe = self._build(sources.plain("probe.cl"), [])
@@ -75,6 +75,10 @@ class Hardware:
                 program, name, Launcher(program, name).largest_group(self.device)
             )
         return self._programs[source]
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether it fits one buffer. Kernels index with ints, and need room above the last element."""
+        return tensor.size <= 2**31 - 2**20 and tensor.info.nbytes <= self._largest_buffer
 
     def wrap(self, array: Array) -> cl.Buffer:
         """A buffer over the array's memory, which it does not keep alive."""

@@ -16,6 +16,7 @@ from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
+from armpy_core import UnsupportedError
 from armpy_core.backend import Node, Tensor, Workload
 
 
@@ -65,6 +66,8 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
     places = {tensor: i for i, tensor in enumerate((*node.inputs, *node.outputs)) if not tensor.is_constant}
     tensors = dict.fromkeys(x for launch in launches for x in launch.buffers if isinstance(x, Tensor))
     between = [x for x in tensors if not x.is_constant and x not in places]
+    if not all(map(device.hardware.holds, between)):
+        raise UnsupportedError("it needs more scratch memory than one buffer of the device holds")
     scratch = dict(zip(between, queue.scratch([x.info.nbytes for x in between]), strict=True))
 
     def resolved(memory: Memory) -> int | cl.Buffer:

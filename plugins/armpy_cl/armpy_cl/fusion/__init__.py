@@ -2,11 +2,11 @@
 
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
-from armpy_cl.fusion.siblings import merge_projections
+from armpy_cl.fusion.siblings import merge_siblings
 from armpy_cl.target import Target
 from armpy_core import Graph
 
 
 def rewrite(graph: Graph, target: Target) -> Graph:
-    graph = group(merge_projections(graph))
+    graph = group(merge_siblings(graph))
     return store_in_half(graph) if target.half_storage else graph

@@ -1,25 +1,50 @@
-"""Computes attention's queries, keys and values in one product."""
+"""Computes several products of one input as one, where their readers can take slices for nothing."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from armpy_cl.codegen.views import VIEW_OPS
 from armpy_core import Graph, GraphBuilder, TensorInfo
 from armpy_core.backend import Node, Tensor
 
+# With fewer outputs, a convolution fills neither a vector nor a tile.
+_NARROW = 16
 
-def merge_projections(graph: Graph) -> Graph:
-    new: list[Node] = []
-    for attention in (node for node in graph.nodes if node.op == "attention"):
-        by_source: dict[Tensor, list[tuple[Node, Tensor | None, Tensor]]] = {}
-        for operand in dict.fromkeys(attention.inputs[:3]):
-            if projection := _projection(graph, operand):
-                by_source.setdefault(projection[0].inputs[0], []).append(projection)
-        for siblings in by_source.values():
-            if len(siblings) > 1:
-                new += _merged(siblings)
+
+class _Sibling(NamedTuple):
+    product: Node
+    bias: Tensor | None
+    result: Tensor
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    new = [node for siblings in _families(graph) if len(siblings) > 1 for node in _merged(siblings)]
     return graph.replace(new) if new else graph
 
 
-def _projection(graph: Graph, tensor: Tensor) -> tuple[Node, Tensor | None, Tensor] | None:
-    """(matmul, bias, result) if `tensor` is the only view of a product with constant weights."""
+def _families(graph: Graph) -> Iterator[list[_Sibling]]:
+    """The projections before each attention, and the narrow convolutions that lead only to others."""
+    narrow = []
+    for node in graph.nodes:
+        if node.op == "attention":
+            yield from _alike(_sibling(graph, x, "matmul") for x in dict.fromkeys(node.inputs[:3]))
+        elif node.op == "conv2d" and node.inputs[0].shape[3] < _NARROW:
+            narrow.append(_sibling(graph, node.inputs[0], "conv2d"))
+    yield from _alike(each for each in narrow if each and each.result.shape[3] < _NARROW)
+
+
+def _alike(siblings: Iterable[_Sibling | None]) -> Iterable[list[_Sibling]]:
+    families: dict[Hashable, list[_Sibling]] = {}
+    for sibling in dict.fromkeys(filter(None, siblings)):
+        node = sibling.product
+        x, weights = node.inputs
+        window = weights.shape[1:] if node.op == "conv2d" else ()
+        families.setdefault((x, weights.dtype, window, *node.attrs.values()), []).append(sibling)
+    return families.values()
+
+
+def _sibling(graph: Graph, tensor: Tensor, op: str) -> _Sibling | None:
+    """The product with constant weights of which `tensor` is the only view, if there is one."""
     while (node := graph.producer(tensor)) and node.op in VIEW_OPS and graph.sole_consumer(tensor):
         tensor = node.inputs[0]
     bias, product = None, tensor
@@ -28,27 +53,21 @@ def _projection(graph: Graph, tensor: Tensor) -> tuple[Node, Tensor | None, Tens
         if not (bias.is_constant and bias.shape == product.shape[-1:]):
             return None
         node = graph.producer(product)
-    is_private = graph.sole_consumer(tensor) and graph.sole_consumer(product)
-    if (
-        is_private
-        and node
-        and node.op == "matmul"
-        and node.inputs[1].is_constant
-        and node.inputs[1].ndim == 2
-    ):
-        return node, bias, tensor
-    return None
+    if not (node and node.op == op and graph.sole_consumer(tensor) and graph.sole_consumer(product)):
+        return None
+    is_plain = node.inputs[1].ndim == 2 if op == "matmul" else node.attrs["groups"] == 1
+    return _Sibling(node, bias, tensor) if is_plain and node.inputs[1].is_constant else None
 
 
-def _merged(siblings: list[tuple[Node, Tensor | None, Tensor]]) -> list[Node]:
-    b, first = GraphBuilder(), siblings[0][0]
-    x, dtype = first.inputs[0], first.output.dtype
-    weights = b.concat(*(node.inputs[1] for node, _, _ in siblings), axis=1)
+def _merged(siblings: list[_Sibling]) -> list[Node]:
+    b, first = GraphBuilder(), siblings[0].product
+    dtype, name = first.output.dtype, first.name
+    weights = b.concat(*(each.product.inputs[1] for each in siblings), axis=int(first.op == "matmul"))
     biases = b.concat(*(bias or b.constant([0] * y.shape[-1], dtype) for _, bias, y in siblings), axis=0)
-    product, joined = (Tensor(TensorInfo((*x.shape[:-1], weights.shape[1]), dtype)) for _ in range(2))
+    product, joined = (Tensor(TensorInfo((*first.output.shape[:-1], biases.size), dtype)) for _ in range(2))
     nodes = [
-        Node("matmul", (x, weights), (product,), first.attrs, first.name),
-        Node("add", (product, biases), (joined,), {}, first.name),
+        Node(first.op, (first.inputs[0], weights), (product,), first.attrs, name),
+        Node("add", (product, biases), (joined,), {}, name),
     ]
     start = 0
     for node, _, y in siblings:

@@ -41,6 +41,10 @@ _TRANSFORMS = {
 }  # fmt: skip
 
 
+# Of an image. Transformed, it is up to several times as large, and must still fit one buffer.
+_MOST_ELEMENTS = 1 << 25
+
+
 class Method(NamedTuple):
     winograd: int
 
@@ -62,6 +66,9 @@ def tile_size(node: Node, target: Target) -> int:
         return 0
     images, out_height, out_width, _ = node.output.shape
     pixels = images * out_height * out_width
+
+    if pixels * max(channels, outputs) > _MOST_ELEMENTS:
+        return 0
 
     def cost(method: Method) -> float:
         """In multiplications. Moving one float through memory costs as much as several."""
