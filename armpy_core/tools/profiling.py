@@ -114,7 +114,7 @@ class _Stopwatch(Watcher):
     def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
         if not execution.actions:
             return stage.run(execution, feeds)
-        entered = perf_counter()
+        entered = mark = perf_counter()
         plan, allocators = stage.plan, execution.memory.allocators
         places = {node: place for place, (_, node) in enumerate(plan.steps)}
         made_by = makers(plan)
