@@ -119,10 +119,10 @@ def test_concatenation(backend, axis, count):
 
 @pytest.mark.parametrize("count", [2, 4])
 def test_two_or_four_parts_are_joined_in_one_launch(count, monkeypatch):
-    import pyopencl
+    from armpy_cl.device.launching import Launcher
 
-    launches, launch = [], pyopencl.enqueue_nd_range_kernel
-    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", lambda *a, **k: launches.append(launch(*a, **k)))
+    launches, launch = [], Launcher.enqueue
+    monkeypatch.setattr(Launcher, "enqueue", lambda *arguments: launches.append(launch(*arguments)))
     b = armpy.GraphBuilder()
     graph = b.build({"y": b.concat(*(b.input(f"x{i}", [3, 5]) for i in range(count)), axis=1)})
     with armpy.load(graph, ["cl"]) as net:
