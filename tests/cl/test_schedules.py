@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from armpy_cl.device.hardware import Hardware
 from armpy_cl.target import Target
 
 import armpy_core as armpy
@@ -46,6 +47,27 @@ def test_every_tiling(rank, schedule, normal, monkeypatch):
     b = armpy.GraphBuilder()
     y = b.conv2d(b.input("x", (2, 13, 11, 20)), normal(140, 3, 3, 20), strides=(2, 1), pads=((1, 1), (1, 1)))
     assert_as_ref(b.build({"y": y}), {"x": normal(2, 13, 11, 20)}, schedule, 1e-5)
+
+
+@pytest.mark.parametrize("largest", [32, pytest.param(8, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("family", ["attention/", "matmul/", "softmax/"])
+def test_programs_may_allow_smaller_groups_than_the_device(family, largest, monkeypatch):
+    limit_groups(monkeypatch, largest)
+    report = check("cl", {"schedule": "gpu"}, keywords=[family], sample=1, seed=2)
+    assert report.ok, str(report)
+
+
+def test_groups_too_small_for_any_tiling_are_a_refusal(monkeypatch):
+    limit_groups(monkeypatch, 4)
+    b = armpy.GraphBuilder()
+    x = b.input("x", (2, 16, 16))
+    with pytest.raises(armpy.UnsupportedError, match="work-groups of 4"):
+        armpy.load(b.build({"y": b.attention(x, x, x, scale=1.0)}), ["cl"], {"cl": {"schedule": "gpu"}})
+
+
+def limit_groups(monkeypatch, largest):
+    program = Hardware.program
+    monkeypatch.setattr(Hardware, "program", lambda *args: program(*args)._replace(largest_group=largest))
 
 
 def test_float16_sums_in_float32(schedule):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from armpy_cl.codegen.types import ctype
+from armpy_core import UnsupportedError
 from armpy_core.backend import Tensor
 
 Choice = TypeVar("Choice", bound=NamedTuple)
@@ -49,6 +50,8 @@ class Target:
 
     def choose(self, problem: str, candidates: Sequence[Choice]) -> Choice:
         """The tuned candidate, or else the first. Whatever a tuning file says, the result is one of these."""
+        if not candidates:
+            raise UnsupportedError(f"no tiling of it fits work-groups of {self.largest_group}")
         if self.posed is not None:
             self.posed[problem] = candidates
         tuned = self.tuned.get(problem)

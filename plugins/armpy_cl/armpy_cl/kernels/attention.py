@@ -14,6 +14,8 @@ from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Node
 
 _DEEPEST = 128
+_TEAM = 8  # Work-items that share queries.
+_MMA_THREADS = 128
 
 
 class Tile(NamedTuple):
@@ -25,14 +27,14 @@ class Tile(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.threads // 8 * self.item_rows
+        return self.threads // _TEAM * self.item_rows
 
 
 def obstacle(node: Node, target: Target) -> str | None:
     q, _, v = node.inputs[:3]
     if q.dtype == np.float64 or max(q.shape[-1], v.shape[-1]) > _DEEPEST:
         return f"its attention kernel has float32 heads of at most {_DEEPEST}"
-    return None if target.cpu_schedule or _tiles(node, target) else "the heads do not fit in local memory"
+    return None if target.cpu_schedule or _tiles(node, target) else "the heads do not fit in a work-group"
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
@@ -40,7 +42,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
     q, k, v, *mask = node.inputs
     heads, (queries, depth), (keys, value_depth) = math.prod(q.shape[:-2]), q.shape[-2:], v.shape[-2:]
     lanes = 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
-    mma = target.matrix_units and target.half_storage and lanes == 4 and not (depth % 16 or value_depth % 16)
+    mma = target.matrix_units and target.half_storage and target.largest_group >= _MMA_THREADS
+    mma = mma and not (depth % 16 or value_depth % 16)
 
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
@@ -78,7 +81,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
             )
         ]
     if mma:
-        return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), 128, **settings)]
+        return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), _MMA_THREADS, **settings)]
     kernel.helper("exp", ctype(np.float32))
     sizes = "x".join(str(ceil_power_of_two(size)) for size in (heads, queries, keys))
     tile = target.choose(f"attention {sizes} of {depth}, {value_depth}", _tiles(node, target))
@@ -90,10 +93,11 @@ def _tiles(node: Node, target: Target) -> list[Tile]:
     """Those that fit, first the largest that still gives every compute unit a work-group."""
     q, _, v = node.inputs[:3]
     depth, value_depth = q.shape[-1] + 8, v.shape[-1] + 4
+    group_sizes = dict.fromkeys(map(target.group_size, (128, 64)))
     tiles = [
         tile
-        for tile in map(Tile._make, product((128, 64), (4, 2, 1), (64, 32, 16)))
-        if tile.threads <= target.largest_group
+        for tile in map(Tile._make, product(group_sizes, (4, 2, 1), (64, 32, 16)))
+        if tile.threads >= _TEAM
         and 4 * (tile.rows * (depth + tile.chunk + 12) + tile.chunk * (depth + value_depth))
         <= target.local_bytes
     ]
