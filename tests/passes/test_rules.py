@@ -130,6 +130,32 @@ case("channel shuffle", "transpose", channel_shuffle, (1, 4, 5, 6))
 case("residual block", "conv2d add maximum add conv2d add maximum", residual_block)
 
 
+def stored(b, x, low=-133, high=122):
+    """Up to its clamp, a quantized operator's result. Its zero point is 5."""
+    steps = b.cast(b.mul(x, 200), dtype="int32")
+    return b.cast(b.add(b.minimum(b.maximum(steps, low), high), 5), dtype="int8")
+
+
+def centred(b, x, zero=5):
+    return b.sub(b.cast(x, dtype="int16"), zero)
+
+
+def stored_case(name, ops, build):
+    case(name, f"mul cast maximum minimum {ops}", build)
+
+
+stored_case("stored and centred", "cast", lambda b, x: centred(b, stored(b, x)))
+stored_case("another zero point", "add cast sub", lambda b, x: centred(b, stored(b, x), 4))
+stored_case("wraps around above", "add cast cast sub", lambda b, x: centred(b, stored(b, x, high=123)))
+stored_case("wraps around below", "add cast cast sub", lambda b, x: centred(b, stored(b, x, low=-134)))
+stored_case("stored for others too", "add cast cast sub", lambda b, x: [(y := stored(b, x)), centred(b, y)])
+case(
+    "a zero point that wraps around before widening",
+    "mul cast add cast sub",
+    lambda b, x: centred(b, b.add(b.cast(b.mul(x, 200), dtype="int8"), 5)),
+)
+
+
 def graph_of(name):
     shape, build, _ = CASES[name]
     b = armpy.GraphBuilder()

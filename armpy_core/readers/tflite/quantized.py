@@ -59,8 +59,9 @@ def _per_tensor(info: TensorInfo) -> Quantization:
 
 def centred(b: GraphBuilder, x: Tensor, dtype: DTypeLike = np.int32) -> Tensor:
     """`x - zero_point`, in a type wide enough for it."""
-    zero, wide = zero_of(x.info), b.cast(x, dtype=dtype)
-    return b.sub(wide, zero) if zero else wide
+    # Bytes go by way of int16, which products read, so that all readers of a tensor share one centred form.
+    zero, wide = zero_of(x.info), b.cast(x, dtype=np.int16 if x.dtype.itemsize == 1 else dtype)
+    return b.cast(b.sub(wide, zero) if zero else wide, dtype=dtype)
 
 
 def to_scale(b: GraphBuilder, steps: Tensor, source: TensorInfo, target: TensorInfo) -> Tensor:
@@ -71,8 +72,9 @@ def to_scale(b: GraphBuilder, steps: Tensor, source: TensorInfo, target: TensorI
 def store(b: GraphBuilder, steps: Tensor, output: TensorInfo, bounds: Bounds = UNBOUNDED) -> Tensor:
     """Add the zero point to int32 steps of the output's scale, and clamp to its type and to real bounds."""
     zero = zero_of(output)
-    steps = clamp(b, b.add(steps, zero) if zero else steps, *stored_range(output, bounds))
-    return label(b, steps, output)
+    # Added last, the zero point cancels with the next operator's `centred`.
+    steps = clamp(b, steps, *(bound - zero for bound in stored_range(output, bounds)))
+    return label(b, b.add(steps, zero) if zero else steps, output)
 
 
 def label(b: GraphBuilder, x: Tensor, info: TensorInfo) -> Tensor:

@@ -185,6 +185,13 @@ def _requantized(b: Draft, kind: str, dtype: str) -> Tensor:
 
 
 @_graph()
+def _rescaled_and_rectified(b: Draft) -> Tensor:
+    per_channel = partial(b.weights, 37, dtype="int32")
+    y = b.mul_high(b.data(9, 37, dtype="int32"), per_channel(fill=between(2**30, 2**31 - 1)))
+    return b.maximum(b.rounding_shift(y, per_channel(fill=between(1, 31))), 0)
+
+
+@_graph()
 def _dequantize_add_quantize(b: Draft) -> Tensor:
     x, y = (b.dequantize(b.data(5, 37, dtype="int8"), quantization=Quantization(s, 3)) for s in (0.02, 0.031))
     return b.quantize(b.add(x, y), dtype="int8", quantization=Quantization(0.043, -7))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from armpy_cl.codegen.formulas import formula
+from armpy_cl.codegen.shortcuts import shortened
 from armpy_cl.codegen.types import CType, ctype
 from armpy_cl.codegen.views import (
     VIEW_OPS,
@@ -105,7 +106,7 @@ class Expression:
             return self._gather(node, index)
         if node.op in ("pad", "concat"):
             return self._choose(node, index)
-        operands = []
+        node, operands = shortened(node, self._producers), []
         for x in node.inputs:
             needs_view = x.size != tensor.size and not (x.size == 1 and x.is_constant)
             operands.append(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from armpy_cl.codegen.shortcuts import SHORTCUT_OPS
 from armpy_cl.codegen.types import CType, ctype
 from armpy_core.backend import Node
 
@@ -44,6 +45,8 @@ def formula(node: Node, operands: Sequence[str], lanes: int, helper: Helper) -> 
     a, b = operands[0], operands[-1]
     if op == "cast":
         return _cast(a, t, ctype(node.output.dtype, lanes), helper)
+    if op in SHORTCUT_OPS:
+        return f"{helper(op, t)}({', '.join(operands)})"
     if op == "where":
         return f"{t.convert(a, 'long') if t.bits == 64 else a} ? {operands[1]} : {b}"
     if op in _COMPARISONS:

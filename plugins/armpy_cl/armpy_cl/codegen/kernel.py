@@ -180,5 +180,6 @@ _HELPERS_USED = {
     "erf": ("normal_tail",),
     "gelu": ("normal_tail",),
     "gelu_by_tanh": ("exp",),
+    "mul_high": ("wrapping_mul_high",),
 }
 _STRUCT_CODES = {"int": "i", "uint": "I", "long": "q", "ulong": "Q", "float": "f", "double": "d"}
