@@ -73,9 +73,9 @@ def plan(p: Product, target: Target) -> list[Launch]:
 
 def _tiles(p: Product, lanes: int, target: Target) -> list[Tile]:
     """The quickest first. Beside the sums, registers must hold a row of B and one value of A."""
-    tiles = []
+    tiles, spare = [], 1 if p.dtype.kind == "f" else 2  # Integers multiply and add in two steps.
     for vectors in (4, 3, 2, 1):
-        most = min((target.vector_registers - vectors - 2) // vectors, 8)
+        most = min((target.vector_registers - vectors - spare) // vectors, 8)
         tiles += [Tile(rows, vectors) for rows in range(most, 0, -1) if rows > most - 3 or rows == 1]
 
     def cost(tile: Tile) -> float:
