@@ -191,6 +191,13 @@ def _rescaled_and_rectified(b: Draft) -> Tensor:
     return b.maximum(b.rounding_shift(y, per_channel(fill=between(1, 31))), 0)
 
 
+@_graph((0, 1), (-135, 0), (-135, 1))
+def _clamped_into_int8_convolution(b: Draft, low: int, pad: int) -> Tensor:
+    wide = b.data(1, 5, 7, 20, dtype="int32", fill=between(-300, 300))
+    x = b.cast(b.minimum(b.maximum(wide, low), low + 255), dtype="int16")
+    return b.conv2d(x, b.weights(37, 3, 3, 20, dtype="int8"), pads=((pad, pad), (pad, pad)))
+
+
 @_graph()
 def _dequantize_add_quantize(b: Draft) -> Tensor:
     x, y = (b.dequantize(b.data(5, 37, dtype="int8"), quantization=Quantization(s, 3)) for s in (0.02, 0.031))

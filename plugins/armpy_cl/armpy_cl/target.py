@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +30,7 @@ class Target:
     largest_group: int
     local_bytes: int
     is_x86: bool = False
+    has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False
     matrix_units: bool = False
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -63,7 +64,11 @@ class Target:
 
     def multiplies_shorts(self, data: Tensor, weights: Tensor, sums: np.dtype[Any], lanes: int) -> bool:
         """Whether to use x86's products of int16 pairs. A lone weight is paired with a zero."""
-        fits = data.dtype == np.int16 and weights.is_constant and np.can_cast(weights.dtype, np.int16)
+        fits = (
+            data.dtype in (np.int16, np.uint8)
+            and weights.is_constant
+            and np.can_cast(weights.dtype, np.int16)
+        )
         return self.is_x86 and self.cpu_schedule and fits and sums == np.int32 and lanes >= 4
 
     def group_size(self, wanted: int) -> int:

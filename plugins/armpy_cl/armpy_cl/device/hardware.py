@@ -62,6 +62,7 @@ class Hardware:
             largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
+            has_vnni=lambda: self.has_vnni,
         )
 
     def program(self, source: Source) -> Program:
@@ -114,7 +115,7 @@ class Hardware:
 
     @cached_property
     def has_vnni(self) -> bool:
-        """Whether the processor has int16 dot products, which its compiler may not target."""
+        """Whether the processor has integer dot products, which its compiler may not target."""
         return "vnni" in self._probe.kernel_names.split(";") and bool(
             self._answer(self._probe, "vnni", np.zeros(1, np.int32), 1)[0]
         )

@@ -1,5 +1,6 @@
 """Rewrites a graph into nodes that are one workload each."""
 
+from armpy_cl.fusion.byte_storage import store_in_bytes
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.siblings import merge_siblings
@@ -8,5 +9,6 @@ from armpy_core import Graph
 
 
 def rewrite(graph: Graph, target: Target) -> Graph:
-    graph = group(merge_siblings(graph))
+    graph = merge_siblings(graph)
+    graph = group(store_in_bytes(graph, target) if target.cpu_schedule else graph)
     return store_in_half(graph) if target.half_storage else graph

@@ -28,14 +28,14 @@ def plan(p: Product, target: Target) -> list[Launch]:
     width = tile.vectors * t.lanes
     panels, few_channels = ceil_div(p.columns, width), bool(p.window) and p.channels <= _FEW_CHANNELS
     shorts = target.multiplies_shorts(p.a.memory, p.b.tensor, p.dtype, t.lanes)
-    pairs = shorts and p.a.channel == 1 and p.channels % 2 == 0
-    panel_size = p.inner // (1 + pairs) * width
+    together = _together(p, target) if shorts else 1
+    panel_size = p.inner // together * width
 
     kernel, launches = p.kernel(t.lanes, shapes_compiled_in=few_channels), []
     b: Packed | Tensor
     if p.b.tensor.is_constant:
-        pack = partial(_pack, p.b.matrices, t.lanes, tile.vectors, shorts, pairs)
-        b = Packed(p.b.tensor, p.dtype, (p.b.form, "panels", t.lanes, tile.vectors, shorts, pairs), pack)
+        pack = partial(_pack, p.b.matrices, t.lanes, tile.vectors, shorts, together)
+        b = Packed(p.b.tensor, p.dtype, (p.b.form, "panels", t.lanes, tile.vectors, shorts, together), pack)
     else:
         packer, b = p.packing_kernel(panels * panel_size, t.lanes)
         launches.append(packer.launch("pack", (panels, p.b.count), cpu=True, t=t, vectors=tile.vectors))
@@ -62,13 +62,20 @@ def plan(p: Product, target: Target) -> list[Launch]:
             groups,
             t=t,
             shorts=shorts,
-            pairs=pairs,
+            together=together,
             few_channels=few_channels,
             prefetch=not few_channels,
             **settings,
             **tile._asdict(),
         ),
     ]
+
+
+def _together(p: Product, target: Target) -> int:
+    """How many values of k one instruction takes, out of the same 32 bits of A."""
+    count = 4 // p.a.memory.dtype.itemsize
+    has_instruction = count == 2 or (p.b.tensor.dtype == np.int8 and target.has_vnni())
+    return count if has_instruction and p.a.channel == 1 and p.channels % count == 0 else 1
 
 
 def _tiles(p: Product, lanes: int, target: Target) -> list[Tile]:
@@ -98,7 +105,7 @@ def _block_rows(p: Product, tile: Tile, panels: int, target: Target) -> int:
 
 
 def _pack(
-    matrices: Callable[[Array], Array], lanes: int, vectors: int, shorts: bool, pairs: bool, value: Array
+    matrices: Callable[[Array], Array], lanes: int, vectors: int, shorts: bool, together: int, value: Array
 ) -> Array:
     """[count, panel, k, column of the panel]. The last vectors may overlap earlier ones."""
     b: Array = matrices(value)
@@ -107,8 +114,8 @@ def _pack(
     if columns % width:
         starts = np.minimum(np.arange(0, ceil_div(columns, width) * width, lanes), columns - lanes)
         b = b[:, :, (starts[:, None] + np.arange(lanes)).ravel()]
-    if pairs:
-        paired = b.reshape(count, inner // 2, 2, -1, width).transpose(0, 3, 1, 4, 2)
-        return np.ascontiguousarray(paired, np.int16).view(np.int32)
+    if together > 1:
+        parts = b.reshape(count, inner // together, together, -1, width).transpose(0, 3, 1, 4, 2)
+        return np.ascontiguousarray(parts, f"i{4 // together}").view(np.int32)
     b = b.astype(np.uint16) if shorts else b
     return b.reshape(count, inner, -1, width).transpose(0, 2, 1, 3)
