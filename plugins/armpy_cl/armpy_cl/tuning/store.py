@@ -29,7 +29,7 @@ def read(path: Path) -> dict[str, Results]:
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"the tuning file {path} is unreadable: {error}") from None
     if not (isinstance(content, dict) and isinstance(content.get("format"), int)):
-        raise InputError(f"{path} is no tuning file")
+        raise InputError(f"{path} is no tuning file: it has no whole number under 'format'")
     if content["format"] > FORMAT:
         raise InputError(f"the tuning file {path} has format {content['format']}: upgrade armpy-cl")
     devices = content.get("devices")
