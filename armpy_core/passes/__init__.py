@@ -1,12 +1,12 @@
 """Rewrites that serve every backend."""
 
 from armpy_core.graph import Graph
-from armpy_core.passes import algebra, composites, convolutions, integers, transposes
+from armpy_core.passes import algebra, broadcasts, composites, convolutions, integers, transposes
 from armpy_core.passes.rewriter import rewrite
 
 # Transposes that only move axes of size 1 must sink with the rest before they become reshapes.
 _PASSES = (
-    (*algebra.RULES, *composites.RULES, *transposes.RULES),
+    (*algebra.RULES, *broadcasts.RULES, *composites.RULES, *transposes.RULES),
     (*algebra.RULES, *convolutions.RULES, *integers.RULES, transposes.as_reshape),
 )
 

@@ -1,5 +1,7 @@
 """Drops nodes that change nothing, and replaces slow ones with cheaper equals."""
 
+import numpy as np
+
 from armpy_core.graph import Node, Tensor
 from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
 
@@ -15,6 +17,15 @@ def _keeps_every_element(b: Rewriter, node: Node) -> Tensor | None:
     x, y = node.inputs[0], node.output
     in_order = all(step == 1 for step in node.attrs.get("steps", ()))
     return b.reshape(x, shape=y.shape) if x.size == y.size and in_order else None
+
+
+@rule("gather")
+def _gathers_all_in_order(b: Rewriter, node: Node) -> Tensor | None:
+    x, indices = node.inputs
+    if not (indices.is_constant and x.size == node.output.size):
+        return None
+    in_order = np.array_equal(indices.value.ravel(), np.arange(indices.size))
+    return b.reshape(x, shape=node.output.shape) if in_order else None
 
 
 @rule("pow")
@@ -34,4 +45,4 @@ def _times_one(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-RULES = (_merge_reshapes, _keeps_every_element, _small_power, _times_one)
+RULES = (_merge_reshapes, _keeps_every_element, _gathers_all_in_order, _small_power, _times_one)

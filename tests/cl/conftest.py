@@ -1,6 +1,10 @@
+from pathlib import Path
+
+import jinja2
 import numpy as np
 import pytest
-from armpy_cl.device.hardware import Hardware
+from armpy_cl.device import sources
+from armpy_cl.device.hardware import Hardware, open_hardware
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -22,3 +26,22 @@ def sources_used(monkeypatch):
         Hardware, "program", lambda self, source: used.append(source) or program(self, source)
     )
     return used
+
+
+@pytest.fixture
+def matrix_units(monkeypatch):
+    """The real ones, or else software that does the same."""
+    if open_hardware(None, None).has_matrix_units:
+        return
+    stand_in = Path(__file__).with_name("matrix_units_in_software.cl.j2").read_text("utf-8")
+    real = sources._environment()
+    loader = jinja2.ChoiceLoader([jinja2.DictLoader({"mma.cl.j2": stand_in}), real.loader])
+    environment = real.overlay(loader=loader, cache_size=0)
+
+    def with_exchange(key, make):
+        text = make()
+        return text.replace("UNPACK;", "UNPACK; local uint4 exchange[512];") if "exchange" in text else text
+
+    monkeypatch.setattr(sources, "_environment", lambda: environment)
+    monkeypatch.setattr(sources, "cached_text", with_exchange)
+    monkeypatch.setitem(vars(open_hardware(None, None)), "has_matrix_units", True)

@@ -46,6 +46,13 @@ def tanh_gelu(b, x):
     return b.mul(b.mul(x, 0.5), b.add(curve, 1))
 
 
+def padding_mask(b, by_query):
+    by_key = b.less(b.input("keys", (2, 1, 1, 5)), 0.5)
+    return b.where(
+        b.bit_and(b.constant(by_query), by_key), b.constant(0, np.float32), b.constant(-9, np.float32)
+    )
+
+
 def attention(b, x, mask=None, axis=-1):
     scores = b.div(b.matmul(x, b.transpose(b.input("k", x.shape), perm=(0, 1, 3, 2))), 2)
     scores = scores if mask is None else b.add(b.input("mask", mask), scores)
@@ -96,6 +103,14 @@ case("almost gelu", "div erf add mul mul", lambda b, x: gelu(b, x, 1.4))
 case("attention", "attention", attention)
 case("masked attention", "attention", lambda b, x: attention(b, x, (2, 1, 1, 5)))
 case("attention down columns", "transpose matmul div softmax matmul", lambda b, x: attention(b, x, axis=2))
+case(
+    "mask spelt out for each query",
+    "less where attention",
+    lambda b, x: b.attention(x, x, x, padding_mask(b, np.ones((5, 1), bool)), scale=0.5),
+)
+case("mask of some queries", "less bit_and where", lambda b, x: padding_mask(b, np.arange(5)[:, None] > 0))
+case("gather of all", "exp", lambda b, x: b.exp(b.gather(x, b.constant([[0, 1, 2]], np.int64), axis=3)))
+case("gather that shuffles", "gather", lambda b, x: b.gather(x, b.constant([0, 2, 1], np.int64), axis=3))
 
 PADS = [(0, 0), (1, 2), (0, 1), (0, 0)]
 case("zero pad", "conv2d", lambda b, x: conv(b, b.pad(x, pads=PADS), pads=[(1, 0), (2, 0)]))

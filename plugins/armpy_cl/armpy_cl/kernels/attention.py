@@ -41,9 +41,10 @@ def plan(region: Region, target: Target) -> list[Launch]:
     node = region.anchor
     q, k, v, *mask = node.inputs
     heads, (queries, depth), (keys, value_depth) = math.prod(q.shape[:-2]), q.shape[-2:], v.shape[-2:]
-    lanes = 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
     mma = target.matrix_units and target.half_storage and target.largest_group >= _MMA_THREADS
     mma = mma and not (depth % 16 or value_depth % 16)
+    lanes = 8 if mma else 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
+    mask_lanes = 2 if mma and keys % 2 == 0 else 1
 
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
@@ -55,7 +56,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
         mask_kind = "by key" if x.shape[-2:-1] in ((), (1,)) else "by query and key"
         rows = 1 if mask_kind == "by key" else queries
         index = broadcast_view(x.shape, (*q.shape[:-2], rows, keys))
-        kernel.reader("mask", x, {"z": heads, "row": rows, "col": keys}, 1, index)
+        kernel.reader("mask", x, {"z": heads, "row": rows, "col": keys}, mask_lanes, index)
     # Fusion lets one transpose follow, which merges the heads again.
     moved = next(
         (n for n in region.producers.values() if n.op == "transpose" and n.inputs[0] is node.output), None
@@ -81,6 +82,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
             )
         ]
     if mma:
+        settings["mask_lanes"] = mask_lanes
         return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), _MMA_THREADS, **settings)]
     kernel.helper("exp", ctype(np.float32))
     sizes = "x".join(str(ceil_power_of_two(size)) for size in (heads, queries, keys))
