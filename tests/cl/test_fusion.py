@@ -59,7 +59,7 @@ def test_no_kernel_has_more_arguments_than_every_device_takes():
         x = b.transpose(b.input(f"x{i}", shape[::-1]), perm=range(5, -1, -1))
         y = b.add(b.mul(x, i + 0.5), y)
     y = b.concat(*(b.add(y, i) for i in range(70)), axis=3)
-    assert max(8 * len(each.buffers) + len(each.numbers) for each in launches(b, y)) <= 1024
+    assert max(each.argument_bytes for each in launches(b, y)) <= 1024
 
 
 @pytest.mark.parametrize(

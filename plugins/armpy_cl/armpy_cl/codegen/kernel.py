@@ -16,6 +16,8 @@ from armpy_cl.codegen.types import CType, ctype
 from armpy_cl.codegen.views import View, identity
 from armpy_core.backend import Array, Tensor
 
+MOST_ARGUMENT_BYTES = 1024  # All that a device need take.
+
 
 class Packed(NamedTuple):
     """A constant, rearranged by `pack`. `form` tells one arrangement from another."""
@@ -57,6 +59,10 @@ class Launch(NamedTuple):
     groups: tuple[int, ...]
     group_size: int
 
+    @property
+    def argument_bytes(self) -> int:
+        return 8 * len(self.buffers) + len(self.numbers)
+
 
 class Kernel:
     def __init__(self, region: Region | None = None) -> None:
@@ -68,6 +74,10 @@ class Kernel:
         self._helpers: dict[tuple[str, CType], None] = {}
         self._functions: list[str] = []
         self._variables = itertools.count()
+
+    def enter(self, region: Region) -> None:
+        """Functions that are defined from now on compute the nodes of `region`."""
+        self._producers = region.producers
 
     def sizes(self, compiled_in: bool = False, /, **sizes: int) -> None:
         """Name ints for the template. They are arguments, so that a new size needs no new program."""
@@ -111,12 +121,19 @@ class Kernel:
         """
         expression = Expression(self, self._producers, coordinates, lanes, {given: "value"} if given else {})
         at = (index or identity(math.prod(coordinates.values())),)
-        last = self._producers.get(output) if output is not given else None
-        # Storing as float16 rounds anyway.
-        narrows = last and last.op == "cast" and last.inputs[0].dtype == "f4" and output.dtype == "f2"
-        expression.store(output, at, expression.value(last.inputs[0] if last and narrows else output, at))
+        expression.store(output, at, expression.value(self._before_narrowing(output, given), at))
         value = [f"{ctype(given.dtype, lanes)} value"] if given else []
         self._function("void", name, coordinates, expression.lines, *value)
+
+    def converter(
+        self, name: str, given: Tensor, output: Tensor, coordinates: Mapping[str, int], lanes: int
+    ) -> None:
+        """As `writer`, but the function returns what that would store."""
+        expression = Expression(self, self._producers, coordinates, lanes, {given: "value"})
+        value = expression.value(self._before_narrowing(output, given), (identity(output.size),))
+        t = ctype(output.dtype, lanes)
+        lines = [*expression.lines, f"return {t.narrow(value)};"]
+        self._function(t.like(t.stored), name, coordinates, lines, f"{ctype(given.dtype, lanes)} value")
 
     def launch(
         self, template: str, groups: tuple[int, ...], group_size: int = 1, /, **settings: Hashable
@@ -167,6 +184,12 @@ class Kernel:
 
     def variable(self) -> str:
         return f"v{next(self._variables)}"
+
+    def _before_narrowing(self, output: Tensor, given: Tensor | None) -> Tensor:
+        """Storing as float16 rounds anyway."""
+        last = self._producers.get(output) if output is not given else None
+        narrows = last and last.op == "cast" and last.inputs[0].dtype == "f4" and output.dtype == "f2"
+        return last.inputs[0] if last and narrows else output
 
     def _function(
         self, result: CType | str, name: str, coordinates: Mapping[str, int], lines: list[str], *more: str

@@ -17,6 +17,7 @@ class Region:
     def __init__(self, nodes: Sequence[Node], anchor: Node | None = None) -> None:
         self.producers = {node.output: node for node in nodes}
         self.output = nodes[-1].output
+        self.op = anchor.op if anchor else None
         self._anchor = anchor
 
     @property

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
+from functools import partial
 
 import pyopencl as cl
 
@@ -31,7 +32,7 @@ class Launcher:
         self._kernel = c_void_p(
             _library.clCreateKernel(c_void_p(program.int_ptr), name.encode(), byref(status))
         )
-        _check(status.value)
+        check(status.value)
         self._launch: tuple[object, ...] = ()
 
     def __del__(self) -> None:
@@ -41,7 +42,7 @@ class Launcher:
     def largest_group(self, device: cl.Device) -> int:
         size, what = c_size_t(), int(cl.kernel_work_group_info.WORK_GROUP_SIZE)
         where = self._kernel, c_void_p(device.int_ptr)
-        _check(_library.clGetKernelWorkGroupInfo(*where, what, _POINTER_SIZE, byref(size), None))
+        check(_library.clGetKernelWorkGroupInfo(*where, what, _POINTER_SIZE, byref(size), None))
         return size.value
 
     def aim(
@@ -49,25 +50,25 @@ class Launcher:
     ) -> Launcher:
         """`numbers`, if there are any, are the last argument."""
         for i, buffer in enumerate(buffers):
-            _check(_library.clSetKernelArg(self._kernel, i, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+            check(_library.clSetKernelArg(self._kernel, i, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
         if numbers:
-            _check(_library.clSetKernelArg(self._kernel, len(buffers), c_size_t(len(numbers)), numbers))
+            check(_library.clSetKernelArg(self._kernel, len(buffers), c_size_t(len(numbers)), numbers))
         sizes, (first, *others) = c_size_t * len(groups), groups
         ranges = sizes(first * group_size, *others), sizes(group_size, *[1] * len(others))
         self._launch = (self._kernel, len(groups), None, *ranges, 0, None)
         return self
 
-    def enqueue(self, queue: c_void_p) -> None:
-        if status := _enqueue(queue, *self._launch, None):
-            _check(status)
+    def enqueuer(self, queue: cl.CommandQueue) -> Callable[[], int]:
+        """It returns a status for `check`, and runs no Python code, which would slow each launch."""
+        return partial(_enqueue, c_void_p(queue.int_ptr), *self._launch, None)
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
         event = c_void_p()
-        _check(_enqueue(c_void_p(queue.int_ptr), *self._launch, byref(event)))
+        check(_enqueue(c_void_p(queue.int_ptr), *self._launch, byref(event)))
         assert event.value
         return cl.Event.from_int_ptr(event.value, retain=False)
 
 
-def _check(status: int) -> None:
+def check(status: int) -> None:
     if status:
         raise BackendError(f"the driver answered {_STATUS_NAMES.get(status, status)}")

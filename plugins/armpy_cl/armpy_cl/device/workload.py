@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import c_void_p
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
 from armpy_cl.device.hardware import Program
-from armpy_cl.device.launching import Launcher
+from armpy_cl.device.launching import Launcher, check
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
@@ -31,7 +30,7 @@ class Compiled(NamedTuple):
 class KernelWorkload(Workload):
     def __init__(self, queue: Queue, compiled: Sequence[Compiled], handles: Sequence[cl.Buffer]) -> None:
         self.compiled = compiled
-        self._queue, self._queue_address = queue, c_void_p(queue.queue.int_ptr)
+        self._queue = queue
         self._handles = handles  # A kernel does not keep its buffers alive.
         self._launchers = [
             Launcher(program.program, program.kernel_name).aim(
@@ -42,14 +41,16 @@ class KernelWorkload(Workload):
             )
             for program, buffers, launch in compiled
         ]
+        self._enqueuers = [launcher.enqueuer(queue.queue) for launcher in self._launchers]
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
         return KernelWorkload(self._queue, self.compiled, handles)
 
     def run(self) -> None:
-        for launcher in self._launchers:
-            launcher.enqueue(self._queue_address)
+        for enqueue in self._enqueuers:
+            if status := enqueue():
+                check(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         return [launcher.enqueue_with_event(queue) for launcher in self._launchers]

@@ -3,6 +3,7 @@
 from armpy_cl.fusion.byte_storage import store_in_bytes
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
+from armpy_cl.fusion.pairing import pair
 from armpy_cl.fusion.siblings import merge_siblings
 from armpy_cl.target import Target
 from armpy_core import Graph
@@ -11,4 +12,5 @@ from armpy_core import Graph
 def rewrite(graph: Graph, target: Target) -> Graph:
     graph = merge_siblings(graph)
     graph = group(store_in_bytes(graph, target) if target.cpu_schedule else graph)
-    return store_in_half(graph) if target.half_storage else graph
+    graph = store_in_half(graph) if target.half_storage else graph
+    return graph if target.cpu_schedule else pair(graph, target)

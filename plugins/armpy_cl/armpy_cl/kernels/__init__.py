@@ -6,14 +6,15 @@ from armpy_cl.codegen.formulas import ELEMENTWISE_OPS
 from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import VIEW_OPS
-from armpy_cl.kernels import attention, convolution, maps, matmul, reductions, scans, windows
+from armpy_cl.kernels import attention, convolution, maps, matmul, pairs, reductions, scans, windows
+from armpy_cl.kernels.leads import Lead
 from armpy_cl.target import Target
 from armpy_core.backend import Node
 
 # What an expression can compute, anywhere in a kernel.
 EXPRESSION_OPS = ELEMENTWISE_OPS | VIEW_OPS | {"gather", "pad", "concat"}
 
-# What needs a kernel of its own. A fused node has at most one of these, its anchor.
+# What needs a kernel of its own. A fused node has at most one of these, its anchor, unless it is a pair.
 ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "matmul": matmul.plan,
     "conv2d": convolution.plan,
@@ -26,7 +27,15 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
 }
 
 
-def launches_of(node: Node, target: Target) -> list[Launch]:
+def region_of(node: Node) -> Region:
     nodes = node.subgraph.nodes if node.subgraph else (node,)
-    anchor = next((each for each in nodes if each.op in ANCHORS), None)
-    return (ANCHORS[anchor.op] if anchor else maps.plan)(Region(nodes, anchor), target)
+    return Region(nodes, next((each for each in nodes if each.op in ANCHORS), None))
+
+
+def launches_of(node: Node, target: Target) -> list[Launch]:
+    if "pair" in node.attrs:
+        first, second = node.attrs["pair"]
+        together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)
+        return together or launches_of(first, target) + launches_of(second, target)
+    region = region_of(node)
+    return (ANCHORS[region.op] if region.op else maps.plan)(region, target)

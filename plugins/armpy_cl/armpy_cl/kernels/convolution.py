@@ -15,7 +15,11 @@ def plan(region: Region, target: Target) -> list[Launch]:
         return windows.plan(region, target)
     if size := winograd.tile_size(node, target):
         return winograd.plan(region, target, size)
+    return plan_product(as_product(region), target)
 
+
+def as_product(region: Region) -> Product:
+    node = region.anchor
     (x, weights), groups = node.inputs, node.attrs["groups"]
     outputs, channels = weights.shape[0], weights.shape[3]
     columns, rows, inner = outputs // groups, node.output.size // outputs, weights.size // outputs
@@ -41,7 +45,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
         ("groups", groups),
     )
     in_output = view([(groups, columns), (rows, outputs), (columns, 1)])
-    product = Product(
+    return Product(
         region,
         node.output,
         region.output,
@@ -54,4 +58,3 @@ def plan(region: Region, target: Target) -> list[Launch]:
         right,
         None if flat else window,
     )
-    return plan_product(product, target)

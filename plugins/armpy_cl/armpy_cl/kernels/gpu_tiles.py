@@ -15,12 +15,26 @@ MMA_LOCAL_BYTES = 96 << 10
 
 
 class Problem(NamedTuple):
+    """`lead` is the taps of a window that is computed on the way, or 0 for a normalization."""
+
     batch: int
     rows: int
     columns: int
     inner: int
     dtype: np.dtype[Any]
     mma: bool
+    lead: int | None
+
+    @property
+    def unit(self) -> int:
+        """How many elements a work-item loads at once."""
+        return 8 if self.mma else 4
+
+
+class Limits(NamedTuple):
+    compute_units: int
+    largest_group: int
+    local_bytes: int
 
 
 class Tile(NamedTuple):
@@ -32,62 +46,78 @@ class Tile(NamedTuple):
     item_cols: int
     slices: int
     depth: int
+    stages: int
 
     def threads(self, mma: bool) -> int:
         teams = self.tile_rows // self.item_rows * self.tile_cols // self.item_cols * self.slices
         return teams * _WARP if mma else teams
 
-    def stages(self, local_bytes: int) -> int:
-        """How many pairs of 16-bit tiles to hold."""
-        pair = 2 * (self.tile_rows * (self.depth + 8) + self.depth * (self.tile_cols + 8))
-        # Beyond three, more work-groups at once hide more latency than more stages do.
-        return min(local_bytes // pair, max(local_bytes // 2 // pair, 3), 4)
+    def local_bytes(self, mma: bool, itemsize: int) -> int:
+        rows, cols, _, _, slices, depth, stages = self
+        pair = (
+            2 * (rows * (depth + 8) + depth * (cols + 8))
+            if mma
+            else itemsize * (rows * (depth + 4) + depth * cols)
+        )
+        return max(stages * pair, (slices > 1) * slices * rows * cols * itemsize)
 
 
 _SHAPES = [
     (128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (64, 64, 8, 8), (128, 64, 8, 4), (128, 32, 8, 4),
     (64, 64, 8, 4), (64, 64, 4, 4), (64, 32, 8, 4), (64, 32, 4, 4), (32, 64, 4, 4), (128, 16, 4, 4),
     (32, 32, 4, 4), (64, 16, 4, 4), (16, 32, 4, 4), (32, 16, 4, 4), (16, 16, 4, 4), (16, 16, 2, 4),
-    (8, 16, 2, 4), (1, 16, 1, 4), (1, 64, 1, 4),
+    (8, 16, 2, 4), (1, 16, 1, 4), (1, 64, 1, 4), (16, 64, 4, 4), (8, 32, 2, 4), (8, 64, 2, 4), (4, 32, 2, 4),
+    (4, 64, 2, 4), (4, 16, 1, 4),
 ]  # fmt: skip
 _MMA_SHAPES = [
     (256, 64, 64, 32), (128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (128, 64, 32, 32),
     (64, 128, 32, 64), (64, 64, 32, 32), (128, 32, 32, 32), (64, 32, 32, 32), (64, 32, 16, 32),
     (32, 64, 32, 32), (32, 32, 32, 32), (32, 32, 16, 16), (128, 16, 32, 16), (64, 16, 16, 16),
-    (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16),
+    (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16), (16, 64, 16, 32), (16, 64, 16, 16),
+    (16, 128, 16, 32), (32, 64, 16, 32), (32, 128, 32, 32), (64, 128, 32, 32), (64, 64, 32, 16),
+    (256, 128, 64, 64), (128, 256, 64, 64),
 ]  # fmt: skip
 
 
 @lru_cache(1024)
-def tiles_for(problem: Problem, compute_units: int, largest_group: int, local_bytes: int) -> list[Tile]:
+def tiles_for(problem: Problem, limits: Limits) -> list[Tile]:
     """Those that fit the device, the likely quickest first."""
-    tiles = _fitting(problem.dtype, problem.mma, largest_group, local_bytes)
-    return sorted(tiles, key=lambda tile: _cycles(tile, problem, compute_units))
+    tiles = _fitting(problem._replace(batch=0, rows=0, columns=0, inner=0), limits)
+    tiles = [tile for tile in tiles if tile.stages <= max(ceil_div(problem.inner, tile.depth) + 1, 2)]
+    return sorted(tiles, key=lambda tile: _cycles(tile, problem, limits.compute_units))
+
+
+def is_quicker_with_lead(problem: Problem, limits: Limits) -> bool:
+    return problem.rows * problem.inner < 2e6
 
 
 @cache
-def _fitting(dtype: np.dtype[Any], mma: bool, largest_group: int, local_bytes: int) -> list[Tile]:
+def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
+    """Whatever the problem's sizes are."""
+    mma, largest_group = problem.mma, limits.largest_group
+
     def fits(tile: Tile) -> bool:
         rows, cols, depth, threads = tile.tile_rows, tile.tile_cols, tile.depth, tile.threads(mma)
         if not min(largest_group, 64) <= threads <= min(largest_group, 256):
             return False
-        if tile.slices > 1 and tile.slices * rows * cols * dtype.itemsize > local_bytes:
+        for_moments = 4 * threads + 8 * rows if problem.lead == 0 else 0
+        if tile.local_bytes(mma, problem.dtype.itemsize) + for_moments > limits.local_bytes:
+            return False
+        # The code of a lead is repeated for each load.
+        if problem.lead is not None and (rows > threads or rows * depth > 4 * problem.unit * threads):
             return False
         if mma:
             # Integers need up to three sums for each result.
-            return tile.stages(local_bytes) >= 2 and (
-                dtype.kind == "f" or tile.item_rows * tile.item_cols <= 1024
-            )
+            return problem.dtype.kind == "f" or tile.item_rows * tile.item_cols <= 1024
         # More than this on its way through registers crowds out the sums.
-        is_moderate = (
-            depth >= 8 and 2 <= (rows + cols) * depth // threads <= 32 and 4 * threads >= max(depth, cols)
-        )
-        return is_moderate and 2 * (rows * (depth + 4) + depth * cols) * dtype.itemsize <= local_bytes
+        return depth >= 8 and 2 <= (rows + cols) * depth // threads <= 32 and 4 * threads >= max(depth, cols)
 
-    shapes, depths = (_MMA_SHAPES, (16, 32, 64)) if mma else (_SHAPES, (4, 8, 16, 32))
+    shapes, depths, stages = (
+        (_MMA_SHAPES, (16, 32, 64), (2, 3, 4)) if mma else (_SHAPES, (4, 8, 16, 32), (2,))
+    )
     tiles = (
-        Tile(*shape, slices, slices * depth)
-        for shape, slices, depth in product(shapes, (1, 2, 4, 8, 16, 32), depths)
+        Tile(*shape, slices, slices * depth, count)
+        for shape, slices, depth, count in product(shapes, (1, 2, 4, 8, 16, 32), depths, stages)
     )
     return list(filter(fits, tiles))
 
@@ -115,15 +145,16 @@ _MMA = _Costs(9.9e-05, 0.00034, 0.08, 0.31, 0.0025, 0.12, 0.59, 150, 73000, 3.4,
 
 def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     """A compute unit is held up by the sum of its work, or by the waiting of its work-groups, or by both."""
-    rows, cols, item_rows, item_cols, slices, depth = tile
+    rows, cols, item_rows, item_cols, slices, depth, stages = tile
     c, threads, results = _MMA if problem.mma else _PLAIN, tile.threads(problem.mma), rows * cols
     groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
     per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
     per_k = results * (c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)) + c.global_read * (
         rows + cols
     )
+    per_k += rows * (0 if problem.lead is None else 0.8 if problem.lead else 0.4)
     work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
     work += results * (c.result + c.partial_sum * slices * (slices > 1))
-    waiting = work * max(128 / threads, 1) * c.alone + steps * c.step_latency + c.start_latency
-    at_once = min(max(c.room // ((rows + cols) * depth + c.sum_weight * results * slices), 1), 2048 / threads)
+    waiting = work * max(128 / threads, 1) * c.alone + steps * c.step_latency * (2 / (stages - 1) if problem.mma else 1) + c.start_latency
+    at_once = min(max(c.room // ((rows + cols) * depth * (stages / 3 if problem.mma else 1) + c.sum_weight * results * slices), 1), 2048 / threads)
     return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)

@@ -11,6 +11,10 @@ from armpy_cl.target import Target
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
+    return plan_product(as_product(region), target)
+
+
+def as_product(region: Region) -> Product:
     node = region.anchor
     (a, b), batch_shape = node.inputs, node.output.shape[:-2]
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
@@ -28,9 +32,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
     right = Right(
         b, count, b_batch, identity(b.size), lambda value: value.reshape(count, inner, columns), "matmul"
     )
-    return plan_product(
-        Product(region, node.output, region.output, None, batch, rows, columns, inner, left, right), target
-    )
+    return Product(region, node.output, region.output, None, batch, rows, columns, inner, left, right)
 
 
 def plan_product(product: Product, target: Target) -> list[Launch]:

@@ -12,6 +12,7 @@ from armpy_cl.codegen.kernel import Kernel
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import View
+from armpy_cl.kernels.leads import Lead
 from armpy_cl.target import ceil_power_of_two
 from armpy_core import TensorInfo
 from armpy_core.backend import Array, Tensor
@@ -47,7 +48,8 @@ class Right:
 class Product:
     """The region's expression turns `sums` into its output, in which (z, row, col) is at `index`.
 
-    `window` has a convolution's further sizes, by their names in the templates.
+    `window` has a convolution's further sizes, by their names in the templates. With a `lead`, A is not
+    read from memory but computed.
     """
 
     region: Region
@@ -61,6 +63,7 @@ class Product:
     a: Left
     b: Right
     window: Mapping[str, int] | None = None
+    lead: Lead | None = None
 
     @property
     def inner(self) -> int:
@@ -79,7 +82,8 @@ class Product:
         """The problem, for tuning. Similar numbers of rows share a name."""
         rows = f"{self.batch}x{ceil_power_of_two(self.rows)}"
         inner = f"{self.inner // self.channels}x{self.channels}"
-        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {inner}"
+        after = f" after {self.lead.name}" if self.lead else ""
+        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {inner}{after}"
 
     def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:
         """A kernel with all parameters but B. Sizes that only weights decide may be compiled in."""
@@ -90,7 +94,8 @@ class Product:
         )
         kernel.sizes(rows=self.rows, a_row=self.a.row, **window)
         kernel.sizes(self.a.channel == 1, a_channel=self.a.channel)
-        kernel.pointer("a", self.a.memory)
+        if not self.lead:
+            kernel.pointer("a", self.a.memory)
         kernel.mapping("a_batch", self.a.batch, self.batch)
         kernel.mapping("b_batch", self.b.batch, self.batch)
         coordinates = {"z": self.batch, "row": self.rows, "col": self.columns}

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
-from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Problem, tiles_for
+from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, is_quicker_with_lead, tiles_for
 from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
@@ -16,32 +17,33 @@ from armpy_core.backend import Array, Tensor
 _MMA_COLUMNS = (0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15)
 
 
+def takes_lead(p: Product, target: Target) -> bool:
+    assert p.lead
+    problem = _problem(p, target)
+    return p.lead.can_give(p.inner, problem.unit) and bool(tiles_for(problem, _limits(problem, target)))
+
+
+def lead_pays(p: Product, target: Target) -> bool:
+    problem = _problem(p, target)
+    return is_quicker_with_lead(problem, _limits(problem, target))
+
+
 def plan(p: Product, target: Target) -> list[Launch]:
-    is_fixed, out_lanes = p.b.tensor.is_constant, target.lanes(p.columns)
-    in_half = is_fixed and p.dtype == np.float32 and (target.half_storage or p.b.tensor.dtype == np.float16)
-    in_shorts = (
-        is_fixed
-        and p.dtype == np.int32
-        and p.a.memory.dtype == np.int16
-        and np.can_cast(p.b.tensor.dtype, np.int16)
-    )
-    mma = target.matrix_units and (in_half or in_shorts)
-    local_bytes = MMA_LOCAL_BYTES if mma else target.local_bytes
-    problem = Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma)
-    tiles = tiles_for(problem, target.compute_units, target.largest_group, local_bytes)
+    is_fixed, out_lanes, problem = p.b.tensor.is_constant, target.lanes(p.columns), _problem(p, target)
+    mma, unit = problem.mma, problem.unit
+    tiles = tiles_for(problem, _limits(problem, target))
     tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", tiles)
     b_width = ceil_div(p.columns, tile.tile_cols) * tile.tile_cols
     b_height = ceil_div(p.inner, tile.depth) * tile.depth
-    threads, unit = tile.threads(mma), 8 if mma else 4
+    threads = tile.threads(mma)
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
     b: Packed | Tensor
     if is_fixed:
-        stored = np.dtype(np.float16 if in_half else np.int16 if in_shorts else p.dtype)
         b = Packed(
             p.b.tensor,
-            stored,
+            _stored_type(p, target),
             (p.b.form, b_height, b_width, mma),
             partial(_pack, p.b.matrices, b_height, b_width, mma),
         )
@@ -53,10 +55,8 @@ def plan(p: Product, target: Target) -> list[Launch]:
             packer.launch("pack", (ceil_div(b_height * b_width, size), p.b.count), size, cpu=False)
         )
     kernel.pointer("b", b)
-    for_mma = {
-        "stages": min(tile.stages(local_bytes), max(b_height // tile.depth, 2)),
-        "wide_b": p.b.tensor.dtype != np.int8,
-    }
+    if p.lead:
+        p.lead.define(kernel, unit)
     launch = kernel.launch(
         "product_mma" if mma else "product_gpu",
         (ceil_div(p.rows, tile.tile_rows) * b_width // tile.tile_cols, p.batch),
@@ -65,15 +65,41 @@ def plan(p: Product, target: Target) -> list[Launch]:
         a_type=p.a.memory.dtype,
         b_type=b.dtype,
         window=bool(p.window),
+        lead=p.lead.form if p.lead else None,
         unit=unit,
         a_in_vectors=_is_aligned(p, unit),
         whole_tiles=is_fixed and p.inner == b_height,
         out_lanes=out_lanes,
         threads=threads,
         **tile._asdict(),
-        **(for_mma if mma else {}),
+        **({"wide_b": p.b.tensor.dtype != np.int8} if mma else {}),
     )
     return [*launches, launch]
+
+
+def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
+    """Of B. Matrix units take it in 16 bits."""
+    b = p.b.tensor
+    if b.is_constant and p.dtype == np.float32 and (target.half_storage or b.dtype == np.float16):
+        return np.dtype(np.float16)
+    if (
+        b.is_constant
+        and p.dtype == np.int32
+        and p.a.memory.dtype == np.int16
+        and np.can_cast(b.dtype, np.int16)
+    ):
+        return np.dtype(np.int16)
+    return p.dtype
+
+
+def _problem(p: Product, target: Target) -> Problem:
+    mma = target.matrix_units and _stored_type(p, target).itemsize == 2
+    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, p.lead.form.taps if p.lead else None)
+
+
+def _limits(problem: Problem, target: Target) -> Limits:
+    local_bytes = MMA_LOCAL_BYTES if problem.mma else target.local_bytes
+    return Limits(target.compute_units, target.largest_group, local_bytes)
 
 
 def _is_aligned(p: Product, lanes: int) -> bool:

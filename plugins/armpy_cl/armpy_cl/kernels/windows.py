@@ -11,7 +11,7 @@ from armpy_cl.codegen.types import ctype, lowest
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Array, Node
 
-_MOST_UNROLLED_TAPS = 25
+MOST_UNROLLED_TAPS = 25
 _OF_UNROLLING = ("window_height", "window_width", "stride_x", "dilation_x")
 
 
@@ -39,28 +39,40 @@ def sizes(node: Node) -> dict[str, int]:
     return {name: size for names, pair in pairs.items() for name, size in zip(names, pair, strict=True)}
 
 
+def define_sizes(kernel: Kernel, node: Node) -> None:
+    """Those that a small window unrolls by are compiled in."""
+    geometry = sizes(node)
+    unrolls = geometry["window_height"] * geometry["window_width"] <= MOST_UNROLLED_TAPS
+    kernel.sizes(unrolls, **{name: geometry.pop(name) for name in _OF_UNROLLING})
+    kernel.sizes(**geometry)
+
+
+def packed_weights(node: Node, lanes: int, shorts: bool) -> Packed:
+    held = ctype(node.output.dtype).held
+    return Packed(node.inputs[1], held, (lanes, shorts), partial(_pack, lanes, shorts))
+
+
 def plan(region: Region, target: Target) -> list[Launch]:
     node, geometry = region.anchor, sizes(region.anchor)
     x, (images, out_height, out_width, channels) = node.inputs[0], node.output.shape
     t = ctype(ctype(node.output.dtype).held, target.lanes(channels, node.output.dtype))
     window = geometry["window_height"], geometry["window_width"]
     step, dilation = geometry["stride_x"], geometry["dilation_x"]
-    unrolls = window[0] * window[1] <= _MOST_UNROLLED_TAPS
+    unrolls = window[0] * window[1] <= MOST_UNROLLED_TAPS
     extent = f"{ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
     problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {extent}"
     pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
 
     kernel, shorts = Kernel(region), False
-    kernel.sizes(unrolls, **{name: geometry.pop(name) for name in _OF_UNROLLING})
-    kernel.sizes(images=images, channels=channels, **geometry)
+    define_sizes(kernel, node)
+    kernel.sizes(images=images, channels=channels)
     kernel.scalar(np.array(lowest(x.dtype) if node.op == "max_pool2d" else 0, t.held), "neutral")
     kernel.reader("source", x, dict(zip(("image", "y", "x", "c"), x.shape, strict=True)), t.lanes)
     by_pixel = {"pixel": node.output.size // channels, "c": channels}
     kernel.writer("finish", node.output, region.output, by_pixel, t.lanes)
     if node.op == "conv2d":
-        weights, lanes = node.inputs[1], t.lanes if target.cpu_schedule else channels
-        shorts = target.multiplies_shorts(x, weights, t.held, t.lanes)
-        kernel.pointer("weights", Packed(weights, t.held, (lanes, shorts), partial(_pack, lanes, shorts)))
+        shorts = target.multiplies_shorts(x, node.inputs[1], t.held, t.lanes)
+        kernel.pointer("weights", packed_weights(node, t.lanes if target.cpu_schedule else channels, shorts))
 
     threads, lines = target.group_size(128), images * out_height
     items = lines if target.cpu_schedule else lines * ceil_div(out_width, pixels) * channels // t.lanes

@@ -19,18 +19,19 @@ class Trials:
         self._device, self._node = device, node
         self._queue = queue = Queue(device)
         self._handles: list[Handle] = [
-            None if x.is_constant else queue.allocate(x.info.nbytes) for x in (*node.inputs, node.output)
+            None if x.is_constant else queue.allocate(x.info.nbytes) for x in (*node.inputs, *node.outputs)
         ]
         generator = np.random.default_rng(0)
         for x, handle in zip(node.inputs, self._handles, strict=False):
             if handle:
                 queue.write(handle, _random(generator, x))
-        self._expected = self._result(self._workload(device.target.with_tuned({})))
+        self._expected = self._results(self._workload(device.target.with_tuned({})))
 
     def seconds(self, target: Target, to_beat: float = np.inf) -> float | None:
         """None if the result is not that of the untuned kernels, which the conformance kit checks."""
         workload = self._workload(target)
-        if not _agree(self._result(workload), self._expected, loosely=target.half_storage):
+        pairs = zip(self._results(workload), self._expected, strict=True)
+        if not all(_agree(result, expected, loosely=target.half_storage) for result, expected in pairs):
             return None
         times = [self._queue.measure(workload) for _ in range(2)]
         if min(times) < 1.5 * to_beat:
@@ -42,15 +43,17 @@ class Trials:
             self._queue, compile_node(self._device, self._queue, self._node, target), self._handles
         )
 
-    def _result(self, workload: KernelWorkload) -> Array:
-        y, handle = self._node.output, self._handles[-1]
+    def _results(self, workload: KernelWorkload) -> list[Array]:
+        results = [np.empty(y.shape, y.dtype) for y in self._node.outputs]
+        outputs = list(zip(self._handles[len(self._node.inputs) :], results, strict=True))
         # What a kernel leaves unwritten must not look right from the trial before.
-        self._queue.write(handle, np.full(y.info.nbytes, 0x7B, np.uint8))
+        for handle, result in outputs:
+            self._queue.write(handle, np.full(result.nbytes, 0x7B, np.uint8))
         workload.run()
-        result = np.empty(y.shape, y.dtype)
-        self._queue.read(handle, result)
+        for handle, result in outputs:
+            self._queue.read(handle, result)
         self._queue.finish()
-        return result
+        return results
 
 
 def _random(generator: np.random.Generator, x: Tensor) -> Array:

@@ -1,0 +1,127 @@
+"""Products that compute the depthwise convolution or the layer normalization before them."""
+
+import numpy as np
+import pytest
+from armpy_cl.target import Target
+
+import armpy_core as armpy
+
+SAME = ((1, 1), (1, 1))
+
+
+def separable(b, normal, window=(3, 3), channels=24, **geometry):
+    x = b.input("x", (2, 7, 5, channels))
+    spread = b.conv2d(x, normal(channels, *window, 1), normal(channels), groups=channels, **geometry)
+    spread = b.maximum(spread, 0)
+    return x, spread, b.conv2d(spread, normal(channels, 1, 1, channels), normal(channels))
+
+
+def normalized(b, normal, width=40):
+    x = b.add(b.input("x", (3, 7, width)), 50)
+    norm = b.add(b.mul(b.layer_norm(x), normal(width)), normal(width))
+    return norm, b.matmul(norm, normal(width, 70))
+
+
+def residual(b, normal):
+    x, _, y = separable(b, normal, pads=SAME)
+    return [b.add(y, x)]
+
+
+def block(b, normal):
+    norm, hidden = normalized(b, normal)
+    return [b.add(b.matmul(b.gelu(hidden), normal(70, 40)), norm)]
+
+
+def integers(b, normal):
+    def weights(*shape):
+        return b.constant((normal(*shape) * 20).astype(np.int8))
+
+    x = b.input("x", (1, 6, 6, 16), np.int16)
+    spread = b.conv2d(x, weights(16, 3, 3, 1), groups=16, pads=SAME, dtype=np.int32)
+    spread = b.cast(b.maximum(b.rounding_shift(spread, 7), -99), dtype=np.int16)
+    return [b.conv2d(spread, weights(10, 1, 1, 16), dtype=np.int32)]
+
+
+def read_again_at_once(b, normal):
+    _, spread, y = separable(b, normal, pads=SAME)
+    return [b.add(y, spread)]
+
+
+def in_other_rows(b, normal):
+    norm = b.layer_norm(b.input("x", (6, 16)))
+    return [b.matmul(b.reshape(norm, shape=(3, 32)), normal(32, 8))]
+
+
+def in_part(b, normal):
+    norm = b.layer_norm(b.input("x", (6, 16)))
+    return [b.matmul(b.slice(norm, starts=(1, 0), steps=(1, 1), shape=(5, 16)), normal(16, 8))]
+
+
+PAIRED = {
+    "residual": residual,
+    "block": block,
+    "integers": integers,
+    "wide window": lambda b, normal: separable(
+        b, normal, (5, 3), strides=(2, 1), dilations=(1, 2), pads=((3, 1), (0, 4))
+    )[2:],
+    "kept window": lambda b, normal: separable(b, normal)[1:],
+    "kept normalization": normalized,
+}
+APART = {
+    "ragged channels": lambda b, normal: separable(b, normal, channels=10)[2:],
+    **{build.__name__: build for build in (read_again_at_once, in_other_rows, in_part)},
+}
+
+
+@pytest.fixture
+def pairs_in(normal, sources_used):
+    """Checks the results of a case, and counts its launches that have a lead."""
+
+    def check(build, precision="float32"):
+        b = armpy.GraphBuilder()
+        graph = b.build({f"y{i}": y for i, y in enumerate(build(b, normal))})
+        x = graph.inputs["x"]
+        feeds = {"x": (normal(*x.shape) * (1 if x.dtype.kind == "f" else 50)).astype(x.dtype)}
+        with armpy.load(graph, ["cl"], {"cl": {"schedule": "gpu"}}, precision) as net:
+            actual = net.run(feeds)
+        tolerance = 0 if x.dtype.kind != "f" else 2e-5 if precision == "float32" else 3e-3
+        for name, expected in armpy.load(graph, ["ref"]).run(feeds).items():
+            np.testing.assert_allclose(actual[name], expected, 0, tolerance * np.abs(expected).max())
+        return sum(bool(dict(source.settings).get("lead")) for source in sources_used)
+
+    return check
+
+
+@pytest.mark.parametrize("name", PAIRED)
+def test_a_pair_is_one_launch(name, pairs_in):
+    assert pairs_in(PAIRED[name]) == 1
+
+
+@pytest.mark.parametrize("name", APART)
+def test_near_misses_stay_apart(name, pairs_in):
+    assert pairs_in(APART[name]) == 0
+
+
+@pytest.mark.usefixtures("matrix_units")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.sweep] * (name != "block")) for name in PAIRED]
+)
+def test_pairs_on_matrix_units(name, pairs_in):
+    assert pairs_in(PAIRED[name], "float16") == 1
+
+
+@pytest.mark.parametrize("name", ["residual", "block"])
+def test_tuning_may_launch_a_pair_apart(name, pairs_in, monkeypatch):
+    monkeypatch.setattr(Target, "choose", lambda _, problem, choices: choices["launches" in problem])
+    assert pairs_in(PAIRED[name], "float16") == 0
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("rank", range(1, 150, 7))
+@pytest.mark.parametrize("name", ["kept window", "kept normalization"])
+def test_every_tiling_of_a_pair(name, rank, pairs_in, monkeypatch):
+    def choose(_, problem, choices):
+        return choices[0 if "launches" in problem else rank % len(choices)]
+
+    monkeypatch.setattr(Target, "choose", choose)
+    assert pairs_in(PAIRED[name]) == 1
