@@ -11,7 +11,7 @@ from armpy_cl.target import ceil_div
 
 # For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
 _WARP = 32
-MMA_LOCAL_BYTES = 96 << 10
+MMA_LOCAL_BYTES = 224 << 10
 
 
 class Problem(NamedTuple):
@@ -83,7 +83,7 @@ _MMA_SHAPES = [
 def tiles_for(problem: Problem, limits: Limits) -> list[Tile]:
     """Those that fit the device, the likely quickest first."""
     tiles = _fitting(problem._replace(batch=0, rows=0, columns=0, inner=0), limits)
-    tiles = [tile for tile in tiles if tile.stages <= max(ceil_div(problem.inner, tile.depth) + 1, 2)]
+    tiles = [tile for tile in tiles if tile.stages <= max(ceil_div(problem.inner, tile.depth), 2)]
     return sorted(tiles, key=lambda tile: _cycles(tile, problem, limits.compute_units))
 
 
@@ -155,6 +155,17 @@ def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     per_k += rows * (0 if problem.lead is None else 0.8 if problem.lead else 0.4)
     work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
     work += results * (c.result + c.partial_sum * slices * (slices > 1))
-    waiting = work * max(128 / threads, 1) * c.alone + steps * c.step_latency * (2 / (stages - 1) if problem.mma else 1) + c.start_latency
-    at_once = min(max(c.room // ((rows + cols) * depth * (stages / 3 if problem.mma else 1) + c.sum_weight * results * slices), 1), 2048 / threads)
+    waiting = (
+        work * max(128 / threads, 1) * c.alone
+        + steps * c.step_latency * (2 / (stages - 1) if problem.mma else 1)
+        + c.start_latency
+    )
+    at_once = min(
+        max(
+            c.room
+            // ((rows + cols) * depth * (stages / 3 if problem.mma else 1) + c.sum_weight * results * slices),
+            1,
+        ),
+        2048 / threads,
+    )
     return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)

@@ -13,9 +13,6 @@ from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
-# The order of each 16 columns of B for matrix units; see templates/product_mma.cl.j2.
-_MMA_COLUMNS = (0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15)
-
 
 def takes_lead(p: Product, target: Target) -> bool:
     assert p.lead
@@ -29,13 +26,16 @@ def lead_pays(p: Product, target: Target) -> bool:
 
 
 def plan(p: Product, target: Target) -> list[Launch]:
-    is_fixed, out_lanes, problem = p.b.tensor.is_constant, target.lanes(p.columns), _problem(p, target)
+    is_fixed, problem = p.b.tensor.is_constant, _problem(p, target)
     mma, unit = problem.mma, problem.unit
     tiles = tiles_for(problem, _limits(problem, target))
     tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", tiles)
     b_width = ceil_div(p.columns, tile.tile_cols) * tile.tile_cols
     b_height = ceil_div(p.inner, tile.depth) * tile.depth
-    threads = tile.threads(mma)
+    threads, stages = tile.threads(mma), min(tile.stages, b_height // tile.depth)
+    has_eights = mma and tile.slices == 1 and tile.item_cols >= 32 and p.columns % 8 == 0
+    out_lanes = 8 if has_eights else target.lanes(p.columns)
+    run = max(out_lanes, 4) if mma else 0
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
@@ -44,8 +44,8 @@ def plan(p: Product, target: Target) -> list[Launch]:
         b = Packed(
             p.b.tensor,
             _stored_type(p, target),
-            (p.b.form, b_height, b_width, mma),
-            partial(_pack, p.b.matrices, b_height, b_width, mma),
+            (p.b.form, b_height, b_width, run),
+            partial(_pack, p.b.matrices, b_height, b_width, run),
         )
     else:
         packer, b = p.packing_kernel(b_height * b_width, 1)
@@ -71,7 +71,7 @@ def plan(p: Product, target: Target) -> list[Launch]:
         whole_tiles=is_fixed and p.inner == b_height,
         out_lanes=out_lanes,
         threads=threads,
-        **tile._asdict(),
+        **tile._replace(stages=stages if mma else tile.stages)._asdict(),
         **({"wide_b": p.b.tensor.dtype != np.int8} if mma else {}),
     )
     return [*launches, launch]
@@ -93,8 +93,10 @@ def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
 
 
 def _problem(p: Product, target: Target) -> Problem:
-    mma = target.matrix_units and _stored_type(p, target).itemsize == 2
-    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, p.lead.form.taps if p.lead else None)
+    lead = p.lead.form.taps if p.lead else None
+    # A window is more work than the product after it, and plain tiles have more work-items to share it.
+    mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and not lead
+    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, lead)
 
 
 def _limits(problem: Problem, target: Target) -> Limits:
@@ -109,8 +111,9 @@ def _is_aligned(p: Product, lanes: int) -> bool:
     return p.a.channel == 1 and not any(step % lanes for step in steps)
 
 
-def _pack(matrices: Callable[[Array], Array], height: int, width: int, mma: bool, value: Array) -> Array:
+def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int, value: Array) -> Array:
+    """On matrix units, a work-item gets two of every eight columns. They are to make a `run` of neighbours."""
     b = matrices(value)
     if b.shape[1:] != (height, width):
         b = np.pad(b, ((0, 0), (0, height - b.shape[1]), (0, width - b.shape[2])))
-    return b.reshape(len(b), height, -1, 16)[..., _MMA_COLUMNS] if mma else b
+    return b.reshape(len(b), height, -1, 4, run // 2, 2).swapaxes(3, 4) if run else b
