@@ -18,16 +18,17 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import networks
 import numpy as np
 import peers
 import torch
+from armpy_cl.device.workload import KernelWorkload
 from measuring import quickest_seconds_of, relative_error, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
 import armpy_core as armpy
-from armpy_core import tools
 
 Run = Callable[[], np.ndarray]
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
@@ -49,13 +50,15 @@ class Case(NamedTuple):
 
 def _armpy(case: Case, **options: object) -> Run:
     options = {"device": "gpu", "tuning": False, **options}
-    net = armpy.load(case.path, ["cl"], {"cl": options}, case.cell.precision)
+    with mock.patch("armpy_cl.plugin.KernelWorkload", wraps=KernelWorkload) as workloads:
+        net = armpy.load(case.path, ["cl"], {"cl": options}, case.cell.precision)
+    launches = sum(len(call.args[1]) for call in workloads.call_args_list)
     arrays = {name: net.empty(name) for name in net.inputs}
     for name, array in arrays.items():
         array[...] = case.feeds[name].numpy()
     binding = net.bind(arrays, {"y": net.empty("y")}, copy="never")
     case.facts["device"] = net.backends["cl"]
-    case.facts.setdefault("workloads", len(tools.profile(net, arrays, runs=1).workloads))
+    case.facts["launches"] = launches
     return lambda: binding.run()["y"]
 
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from armpy_cl.fusion import rewrite
 from armpy_cl.target import Target
 
 import armpy_core as armpy
 
 SAME = ((1, 1), (1, 1))
+LARGE_GPU = Target(False, 16, 16, compute_units=64, largest_group=256, local_bytes=32 << 10)
 
 
 def separable(b, normal, window=(3, 3), channels=24, **geometry):
@@ -125,3 +127,38 @@ def test_every_tiling_of_a_pair(name, rank, pairs_in, monkeypatch):
 
     monkeypatch.setattr(Target, "choose", choose)
     assert pairs_in(PAIRED[name]) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(2, 60))])
+def test_random_pairs(seed, pairs_in, monkeypatch):
+    monkeypatch.setattr("armpy_cl.kernels.product_gpu.lead_pays", lambda *_: True)
+    random = np.random.default_rng(seed)
+
+    def between(low, high, *shape):
+        return random.integers(low, high + 1, shape).tolist()
+
+    def build(b, normal):
+        channels = 8 * between(1, 9)
+        x = b.input("x", (between(1, 3), *between(1, 9, 2), channels))
+        x = b.pad(x, pads=[(0, 0), (between(0, 1), 0), (0, 0), (0, 0)], value=2)
+        if seed % 2:
+            lead = b.layer_norm(x, epsilon=random.random())
+        else:
+            window, dilations = between(1, 5, 2), between(1, 2, 2)
+            pads = [(between(0, 2), (size - 1) * step) for size, step in zip(window, dilations, strict=True)]
+            geometry = {"strides": between(1, 3, 2), "dilations": dilations, "pads": pads}
+            lead = b.conv2d(x, normal(channels, *window, 1), groups=channels, **geometry)
+        lead = b.tanh(b.add(lead, normal(lead.shape[2], 1)))
+        return [b.conv2d(lead, normal(between(1, 70), 1, 1, channels)), lead][: between(1, 2)]
+
+    assert pairs_in(build, random.choice(["float32", "float16"]).item()) == 1
+
+
+def test_a_large_layer_is_not_worth_computing_again(normal):
+    def pairs(size):
+        b = armpy.GraphBuilder()
+        y = b.conv2d(b.input("x", (1, size, size, 256)), normal(256, 3, 3, 1), groups=256)
+        graph = rewrite(b.build({"y": b.conv2d(y, normal(256, 1, 1, 256))}), LARGE_GPU)
+        return sum("pair" in node.attrs for node in graph.nodes)
+
+    assert (pairs(9), pairs(300)) == (1, 0)

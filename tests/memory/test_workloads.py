@@ -119,10 +119,10 @@ def test_concatenation(backend, axis, count):
 
 @pytest.mark.parametrize("count", [2, 4])
 def test_two_or_four_parts_are_joined_in_one_launch(count, monkeypatch):
-    from armpy_cl.device.launching import Launcher
+    from armpy_cl.device import launching
 
-    launches, launch = [], Launcher.enqueue
-    monkeypatch.setattr(Launcher, "enqueue", lambda *arguments: launches.append(launch(*arguments)))
+    launches, launch = [], launching._enqueue
+    monkeypatch.setattr(launching, "_enqueue", lambda *arguments: launches.append(launch(*arguments)))
     b = armpy.GraphBuilder()
     graph = b.build({"y": b.concat(*(b.input(f"x{i}", [3, 5]) for i in range(count)), axis=1)})
     with armpy.load(graph, ["cl"]) as net:

@@ -11,11 +11,13 @@ from armpy_cl.target import ceil_div
 
 # For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
 _WARP = 32
-MMA_LOCAL_BYTES = 224 << 10
+MMA_LOCAL_BYTES = 96 << 10
 
 
 class Problem(NamedTuple):
-    """`lead` is the taps of a window that is computed on the way, or 0 for a normalization."""
+    """`lead` is the taps of a window that is computed on the way, or 0 for a normalization. Matrix units
+    must wait for an A that `is_gathered`, element by element or from float32, instead of copied.
+    """
 
     batch: int
     rows: int
@@ -24,6 +26,7 @@ class Problem(NamedTuple):
     dtype: np.dtype[Any]
     mma: bool
     lead: int | None
+    is_gathered: bool
 
     @property
     def unit(self) -> int:
@@ -54,28 +57,24 @@ class Tile(NamedTuple):
 
     def local_bytes(self, mma: bool, itemsize: int) -> int:
         rows, cols, _, _, slices, depth, stages = self
-        pair = (
-            2 * (rows * (depth + 8) + depth * (cols + 8))
-            if mma
-            else itemsize * (rows * (depth + 4) + depth * cols)
-        )
+        padded = rows * (depth + 8) + depth * (cols + 8) if mma else rows * (depth + 4) + depth * cols
+        pair = padded * (2 if mma else itemsize)
         return max(stages * pair, (slices > 1) * slices * rows * cols * itemsize)
 
 
 _SHAPES = [
     (128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (64, 64, 8, 8), (128, 64, 8, 4), (128, 32, 8, 4),
     (64, 64, 8, 4), (64, 64, 4, 4), (64, 32, 8, 4), (64, 32, 4, 4), (32, 64, 4, 4), (128, 16, 4, 4),
-    (32, 32, 4, 4), (64, 16, 4, 4), (16, 32, 4, 4), (32, 16, 4, 4), (16, 16, 4, 4), (16, 16, 2, 4),
-    (8, 16, 2, 4), (1, 16, 1, 4), (1, 64, 1, 4), (16, 64, 4, 4), (8, 32, 2, 4), (8, 64, 2, 4), (4, 32, 2, 4),
-    (4, 64, 2, 4), (4, 16, 1, 4),
+    (32, 32, 4, 4), (64, 16, 4, 4), (16, 64, 4, 4), (16, 32, 4, 4), (32, 16, 4, 4), (16, 16, 4, 4),
+    (16, 16, 2, 4), (8, 64, 2, 4), (8, 32, 2, 4), (8, 16, 2, 4), (4, 64, 2, 4), (4, 32, 2, 4), (4, 16, 1, 4),
+    (1, 16, 1, 4), (1, 64, 1, 4),
 ]  # fmt: skip
 _MMA_SHAPES = [
-    (256, 64, 64, 32), (128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (128, 64, 32, 32),
-    (64, 128, 32, 64), (64, 64, 32, 32), (128, 32, 32, 32), (64, 32, 32, 32), (64, 32, 16, 32),
-    (32, 64, 32, 32), (32, 32, 32, 32), (32, 32, 16, 16), (128, 16, 32, 16), (64, 16, 16, 16),
-    (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16), (16, 64, 16, 32), (16, 64, 16, 16),
-    (16, 128, 16, 32), (32, 64, 16, 32), (32, 128, 32, 32), (64, 128, 32, 32), (64, 64, 32, 16),
-    (256, 128, 64, 64), (128, 256, 64, 64),
+    (256, 128, 64, 64), (128, 256, 64, 64), (256, 64, 64, 32), (128, 128, 64, 64), (128, 128, 64, 32),
+    (128, 64, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64), (64, 128, 32, 32), (64, 64, 32, 32),
+    (128, 32, 32, 32), (64, 32, 32, 32), (64, 32, 16, 32), (32, 64, 32, 32), (32, 64, 16, 32),
+    (32, 32, 32, 32), (32, 32, 16, 16), (128, 16, 32, 16), (64, 16, 16, 16), (16, 128, 16, 32),
+    (16, 64, 16, 32), (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16),
 ]  # fmt: skip
 
 
@@ -87,8 +86,9 @@ def tiles_for(problem: Problem, limits: Limits) -> list[Tile]:
     return sorted(tiles, key=lambda tile: _cycles(tile, problem, limits.compute_units))
 
 
-def is_quicker_with_lead(problem: Problem, limits: Limits) -> bool:
-    return problem.rows * problem.inner < 2e6
+def least_cycles(problem: Problem, limits: Limits) -> float:
+    tiles = tiles_for(problem, limits)
+    return _cycles(tiles[0], problem, limits.compute_units) if tiles else math.inf
 
 
 @cache
@@ -123,7 +123,7 @@ def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
 
 
 class _Costs(NamedTuple):
-    """Cycles of a compute unit, fitted to the times of all tilings for some hundred layers on an H100."""
+    """Cycles of a compute unit, fitted to the times of many tilings of real layers on an H100 and an H200."""
 
     multiplication: float
     local_read: float
@@ -137,10 +137,19 @@ class _Costs(NamedTuple):
     item_start: float
     start_latency: float
     sum_weight: float
+    copy_latency: float
+    normalized: float
+    tap: float
+    tap_latency: float
+    moments_latency: float
 
 
-_PLAIN = _Costs(0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 77000, 0.1, 3300, 3.6)
-_MMA = _Costs(9.9e-05, 0.00034, 0.08, 0.31, 0.0025, 0.12, 0.59, 150, 73000, 3.4, 3600, 0.52)
+_PLAIN = _Costs(
+    0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 154000, 0.1, 3300, 7.2, 0, 0.28, 0.092, 140, 490
+)
+_MMA = _Costs(
+    0.00029, 0.00054, 0.072, 0.15, 0.002, 0.13, 0.19, 16, 440000, 5.2, 6000, 11, 530, 0.32, 0.046, 610, 370
+)
 
 
 def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
@@ -149,23 +158,17 @@ def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     c, threads, results = _MMA if problem.mma else _PLAIN, tile.threads(problem.mma), rows * cols
     groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
     per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
-    per_k = results * (c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)) + c.global_read * (
-        rows + cols
-    )
-    per_k += rows * (0 if problem.lead is None else 0.8 if problem.lead else 0.4)
+    per_result = c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)
+    per_k = results * per_result + c.global_read * (rows + cols)
+    latency = c.start_latency + steps * (c.step_latency + c.copy_latency / (stages - 1))
+    if problem.lead is not None or problem.is_gathered:
+        taps, normalizes = problem.lead or 1, problem.lead == 0
+        per_k += rows * (c.normalized if normalizes else taps * c.tap)
+        loads = ceil_div(rows * depth, threads * problem.unit)
+        latency += steps * loads * taps * c.tap_latency + normalizes * c.moments_latency
     work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
     work += results * (c.result + c.partial_sum * slices * (slices > 1))
-    waiting = (
-        work * max(128 / threads, 1) * c.alone
-        + steps * c.step_latency * (2 / (stages - 1) if problem.mma else 1)
-        + c.start_latency
-    )
-    at_once = min(
-        max(
-            c.room
-            // ((rows + cols) * depth * (stages / 3 if problem.mma else 1) + c.sum_weight * results * slices),
-            1,
-        ),
-        2048 / threads,
-    )
+    waiting = work * max(128 / threads, 1) * c.alone + latency
+    held = (rows + cols) * depth * (min(stages, steps) if problem.mma else stages)
+    at_once = min(max(c.room // (held + c.sum_weight * results * slices), 1), 2048 / threads)
     return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)

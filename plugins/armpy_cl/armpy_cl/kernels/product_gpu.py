@@ -1,6 +1,8 @@
 """The GPU schedule of a product: tiles in local memory, multiplied in plain OpenCL C or on matrix units."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,21 +10,22 @@ import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
-from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, is_quicker_with_lead, tiles_for
+from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, least_cycles, tiles_for
 from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
+_LAUNCH_CYCLES = 12000  # About 7 µs, the least that a launch cost the host of an H200.
+
 
 def takes_lead(p: Product, target: Target) -> bool:
     assert p.lead
-    problem = _problem(p, target)
-    return p.lead.can_give(p.inner, problem.unit) and bool(tiles_for(problem, _limits(problem, target)))
+    return p.lead.can_give(p.inner, _problem(p, target).unit) and _cycles(p, target) < math.inf
 
 
 def lead_pays(p: Product, target: Target) -> bool:
-    problem = _problem(p, target)
-    return is_quicker_with_lead(problem, _limits(problem, target))
+    """Whether it adds less to the product than a launch of its own would cost."""
+    return _cycles(p, target) < _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
 
 
 def plan(p: Product, target: Target) -> list[Launch]:
@@ -96,7 +99,13 @@ def _problem(p: Product, target: Target) -> Problem:
     lead = p.lead.form.taps if p.lead else None
     # A window is more work than the product after it, and plain tiles have more work-items to share it.
     mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and not lead
-    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, lead)
+    is_gathered = mma and not (_is_aligned(p, 8) and p.a.memory.dtype.itemsize == 2)
+    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, lead, is_gathered)
+
+
+def _cycles(p: Product, target: Target) -> float:
+    problem = _problem(p, target)
+    return least_cycles(problem, _limits(problem, target))
 
 
 def _limits(problem: Problem, target: Target) -> Limits:
@@ -112,7 +121,7 @@ def _is_aligned(p: Product, lanes: int) -> bool:
 
 
 def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int, value: Array) -> Array:
-    """On matrix units, a work-item gets two of every eight columns. They are to make a `run` of neighbours."""
+    """Matrix units give a work-item two of every eight columns, which are to make a `run` of neighbours."""
     b = matrices(value)
     if b.shape[1:] != (height, width):
         b = np.pad(b, ((0, 0), (0, height - b.shape[1]), (0, width - b.shape[2])))
