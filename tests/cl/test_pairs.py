@@ -1,4 +1,4 @@
-"""Products that compute the depthwise convolution or the layer normalization before them."""
+"""Products that compute the kernel before them."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,18 @@ def integers(b, normal):
     return [b.conv2d(spread, weights(10, 1, 1, 16), dtype=np.int32)]
 
 
+def excited(b, normal):
+    x = b.input("x", (2, 5, 3, 24))
+    gated = b.mul(x, b.sigmoid(b.reduce_mean(x, axes=(1, 2))))
+    return [b.conv2d(gated, normal(20, 1, 1, 24))]
+
+
+def concatenated(b, normal, parts=3):
+    x = b.input("x", (1, 5, 4, 8))
+    whole = b.concat(*(b.add(x, i + 1) for i in range(parts)), axis=3)
+    return [b.conv2d(whole, normal(12, 1, 1, 8 * parts))]
+
+
 def read_again_at_once(b, normal):
     _, spread, y = separable(b, normal, pads=SAME)
     return [b.add(y, spread)]
@@ -63,6 +75,8 @@ PAIRED = {
     "residual": residual,
     "block": block,
     "integers": integers,
+    "excited": excited,
+    "concatenated": concatenated,
     "wide window": lambda b, normal: separable(
         b, normal, (5, 3), strides=(2, 1), dilations=(1, 2), pads=((3, 1), (0, 4))
     )[2:],
@@ -70,6 +84,7 @@ PAIRED = {
     "kept normalization": normalized,
 }
 APART = {
+    "many parts": lambda b, normal: concatenated(b, normal, 10),
     "ragged channels": lambda b, normal: separable(b, normal, channels=10)[2:],
     **{build.__name__: build for build in (read_again_at_once, in_other_rows, in_part)},
 }
@@ -129,7 +144,7 @@ def test_every_tiling_of_a_pair(name, rank, pairs_in, monkeypatch):
     assert pairs_in(PAIRED[name]) == 1
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(2, 60))])
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(3, 90))])
 def test_random_pairs(seed, pairs_in, monkeypatch):
     monkeypatch.setattr("armpy_cl.kernels.product_gpu.lead_pays", lambda *_: True)
     random = np.random.default_rng(seed)
@@ -141,7 +156,9 @@ def test_random_pairs(seed, pairs_in, monkeypatch):
         channels = 8 * between(1, 9)
         x = b.input("x", (between(1, 3), *between(1, 9, 2), channels))
         x = b.pad(x, pads=[(0, 0), (between(0, 1), 0), (0, 0), (0, 0)], value=2)
-        if seed % 2:
+        if seed % 3 == 2:
+            lead = b.gather(x, b.constant(random.permutation(channels)), axis=3)
+        elif seed % 3:
             lead = b.layer_norm(x, epsilon=random.random())
         else:
             window, dilations = between(1, 5, 2), between(1, 2, 2)

@@ -126,14 +126,14 @@ class Kernel:
         self._function("void", name, coordinates, expression.lines, *value)
 
     def converter(
-        self, name: str, given: Tensor, output: Tensor, coordinates: Mapping[str, int], lanes: int
+        self, name: str, given: Tensor | None, output: Tensor, coordinates: Mapping[str, int], lanes: int
     ) -> None:
         """As `writer`, but the function returns what that would store."""
-        expression = Expression(self, self._producers, coordinates, lanes, {given: "value"})
-        value = expression.value(self._before_narrowing(output, given), (identity(output.size),))
-        t = ctype(output.dtype, lanes)
-        lines = [*expression.lines, f"return {t.narrow(value)};"]
-        self._function(t.like(t.stored), name, coordinates, lines, f"{ctype(given.dtype, lanes)} value")
+        expression = Expression(self, self._producers, coordinates, lanes, {given: "value"} if given else {})
+        result = expression.value(self._before_narrowing(output, given), (identity(output.size),))
+        t, value = ctype(output.dtype, lanes), [f"{ctype(given.dtype, lanes)} value"] if given else []
+        lines = [*expression.lines, f"return {t.narrow(result)};"]
+        self._function(t.like(t.stored), name, coordinates, lines, *value)
 
     def launch(
         self, template: str, groups: tuple[int, ...], group_size: int = 1, /, **settings: Hashable

@@ -8,8 +8,6 @@ from armpy_cl.target import Target
 from armpy_core import Graph
 from armpy_core.backend import Node, fuse
 
-_LEADS = ("conv2d", "layer_norm")
-
 
 def pair(graph: Graph, target: Target) -> Graph:
     """`graph` is grouped already. A pair runs in the place of its product, the first reader of the lead."""
@@ -25,13 +23,13 @@ def pair(graph: Graph, target: Target) -> Graph:
 
 def _paired(graph: Graph, first: Node, second: Node, target: Target) -> Node | None:
     before, after, link = region_of(first), region_of(second), first.output
-    if before.op not in _LEADS or not after.op:
+    is_kept = not graph.sole_consumer(link)
+    if first.op == "reshape" or not (after.op and (lead := Lead.of(before, is_kept))):
         return None
     # Both may take in the same view, but one must not compute what the other reads from memory.
     if after.producers.keys() & first.inputs or before.producers.keys() & second.inputs != {link}:
         return None
-    is_kept = not graph.sole_consumer(link)
-    p = pairs.joined(Lead(before, is_kept), after, target)
+    p = pairs.joined(lead, after, target)
     if not (p and product_gpu.lead_pays(p, target)):
         return None
     pieces = before.producers | {y: node for y, node in after.producers.items() if y not in before.producers}

@@ -15,9 +15,7 @@ MMA_LOCAL_BYTES = 96 << 10
 
 
 class Problem(NamedTuple):
-    """`lead` is the taps of a window that is computed on the way, or 0 for a normalization. Matrix units
-    must wait for an A that `is_gathered`, element by element or from float32, instead of copied.
-    """
+    """Matrix units must wait for an A that `is_gathered`: element by element, or from float32."""
 
     batch: int
     rows: int
@@ -25,8 +23,9 @@ class Problem(NamedTuple):
     inner: int
     dtype: np.dtype[Any]
     mma: bool
-    lead: int | None
     is_gathered: bool
+    lead_steps: int
+    normalizes: bool
 
     @property
     def unit(self) -> int:
@@ -100,11 +99,11 @@ def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
         rows, cols, depth, threads = tile.tile_rows, tile.tile_cols, tile.depth, tile.threads(mma)
         if not min(largest_group, 64) <= threads <= min(largest_group, 256):
             return False
-        for_moments = 4 * threads + 8 * rows if problem.lead == 0 else 0
+        for_moments = 4 * threads + 8 * rows if problem.normalizes else 0
         if tile.local_bytes(mma, problem.dtype.itemsize) + for_moments > limits.local_bytes:
             return False
         # The code of a lead is repeated for each load.
-        if problem.lead is not None and (rows > threads or rows * depth > 4 * problem.unit * threads):
+        if problem.lead_steps and (rows > threads or rows * depth > 4 * problem.unit * threads):
             return False
         if mma:
             # Integers need up to three sums for each result.
@@ -139,8 +138,8 @@ class _Costs(NamedTuple):
     sum_weight: float
     copy_latency: float
     normalized: float
-    tap: float
-    tap_latency: float
+    lead_step: float
+    lead_latency: float
     moments_latency: float
 
 
@@ -161,11 +160,10 @@ def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     per_result = c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)
     per_k = results * per_result + c.global_read * (rows + cols)
     latency = c.start_latency + steps * (c.step_latency + c.copy_latency / (stages - 1))
-    if problem.lead is not None or problem.is_gathered:
-        taps, normalizes = problem.lead or 1, problem.lead == 0
-        per_k += rows * (c.normalized if normalizes else taps * c.tap)
+    if lead_steps := problem.lead_steps or problem.is_gathered:
+        per_k += rows * (c.normalized if problem.normalizes else lead_steps * c.lead_step)
         loads = ceil_div(rows * depth, threads * problem.unit)
-        latency += steps * loads * taps * c.tap_latency + normalizes * c.moments_latency
+        latency += steps * loads * lead_steps * c.lead_latency + problem.normalizes * c.moments_latency
     work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
     work += results * (c.result + c.partial_sum * slices * (slices > 1))
     waiting = work * max(128 / threads, 1) * c.alone + latency

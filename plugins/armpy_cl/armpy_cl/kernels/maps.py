@@ -11,10 +11,16 @@ ELEMENTS_PER_CPU_ITEM = 4096
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
-    nodes = list(region.producers.values())
-    if wide := next((n for n in nodes if n.op == "concat" and len(n.inputs) > MOST_PARTS), None):
-        return _concat_in_rounds(nodes, wide, target)
+    if wide := wide_concat(region):
+        return _concat_in_rounds(list(region.producers.values()), wide, target)
     return [launch(region, region.output, target)]
+
+
+def wide_concat(region: Region) -> Node | None:
+    """One with more parts than a kernel takes."""
+    return next(
+        (n for n in region.producers.values() if n.op == "concat" and len(n.inputs) > MOST_PARTS), None
+    )
 
 
 def launch(region: Region, output: Tensor, target: Target) -> Launch:

@@ -82,7 +82,7 @@ class Product:
         """The problem, for tuning. Similar numbers of rows share a name."""
         rows = f"{self.batch}x{ceil_power_of_two(self.rows)}"
         inner = f"{self.inner // self.channels}x{self.channels}"
-        after = f" after {self.lead.name}" if self.lead else ""
+        after = f" after a {self.lead.form.kind} of {self.lead.steps}" if self.lead else ""
         return f"product {self.a.memory.dtype} {rows}x{self.columns} over {inner}{after}"
 
     def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:

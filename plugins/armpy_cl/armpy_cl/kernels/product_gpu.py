@@ -20,7 +20,9 @@ _LAUNCH_CYCLES = 12000  # About 7 µs, the least that a launch cost the host of 
 
 def takes_lead(p: Product, target: Target) -> bool:
     assert p.lead
-    return p.lead.can_give(p.inner, _problem(p, target).unit) and _cycles(p, target) < math.inf
+    return (
+        p.lead.width == p.inner and p.inner % _problem(p, target).unit == 0 and _cycles(p, target) < math.inf
+    )
 
 
 def lead_pays(p: Product, target: Target) -> bool:
@@ -96,11 +98,13 @@ def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
 
 
 def _problem(p: Product, target: Target) -> Problem:
-    lead = p.lead.form.taps if p.lead else None
+    kind, steps = (p.lead.form.kind, p.lead.steps) if p.lead else ("", 0)
     # A window is more work than the product after it, and plain tiles have more work-items to share it.
-    mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and not lead
+    mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window"
     is_gathered = mma and not (_is_aligned(p, 8) and p.a.memory.dtype.itemsize == 2)
-    return Problem(p.batch, p.rows, p.columns, p.inner, p.dtype, mma, lead, is_gathered)
+    return Problem(
+        p.batch, p.rows, p.columns, p.inner, p.dtype, mma, is_gathered, steps, kind == "normalization"
+    )
 
 
 def _cycles(p: Product, target: Target) -> float:
