@@ -9,7 +9,7 @@ from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import CType, ctype, highest, lowest
 from armpy_cl.codegen.views import transposed_view
 from armpy_cl.kernels.maps import ELEMENTS_PER_CPU_ITEM
-from armpy_cl.target import Target, ceil_div, ceil_power_of_two
+from armpy_cl.target import Target, ceil_div, ceil_power_of_two, floor_power_of_two
 
 COMBINATIONS = {
     "reduce_sum": "sum", "reduce_mean": "sum", "reduce_prod": "prod",
@@ -43,10 +43,10 @@ def plan(region: Region, target: Target) -> list[Launch]:
     kernel.sizes(outer=outer, length=length, width=width)
     kernel.reader("source", x, {"row": outer, "i": length, "col": width}, t.lanes, index)
     kernel.writer("finish", node.output, region.output, {"row": outer, "col": width}, t.lanes)
-    threads, vectors = target.group_size(128), outer * ceil_div(width, t.lanes)
-    members = min(
-        threads, 1 if length < 16 or vectors > 512 * target.compute_units else 16 if vectors > 4 else threads
-    )
+    threads, vectors = target.group_size(256), outer * ceil_div(width, t.lanes)
+    # Neighbours in a group make for whole loads, but with few vectors leave compute units idle.
+    neighbours = floor_power_of_two(max(vectors // (4 * target.compute_units), 2))
+    members = 1 if length < 16 else min(max(threads // neighbours, 1), floor_power_of_two(length // 2))
     groups = ceil_div(vectors, threads // members)
     return [
         kernel.launch(
