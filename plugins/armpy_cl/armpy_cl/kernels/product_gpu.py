@@ -15,7 +15,7 @@ from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
-_LAUNCH_CYCLES = 12000  # About 7 µs, the least that a launch cost the host of an H200.
+_LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
 
 
 def takes_lead(p: Product, target: Target) -> bool:
@@ -85,16 +85,12 @@ def plan(p: Product, target: Target) -> list[Launch]:
 def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
     """Of B. Matrix units take it in 16 bits."""
     b = p.b.tensor
-    if b.is_constant and p.dtype == np.float32 and (target.half_storage or b.dtype == np.float16):
+    if not b.is_constant:
+        return p.dtype
+    if p.dtype == np.float32 and (target.half_storage or b.dtype == np.float16):
         return np.dtype(np.float16)
-    if (
-        b.is_constant
-        and p.dtype == np.int32
-        and p.a.memory.dtype == np.int16
-        and np.can_cast(b.dtype, np.int16)
-    ):
-        return np.dtype(np.int16)
-    return p.dtype
+    in_shorts = p.dtype == np.int32 and p.a.memory.dtype == np.int16 and np.can_cast(b.dtype, np.int16)
+    return np.dtype(np.int16) if in_shorts else p.dtype
 
 
 def _problem(p: Product, target: Target) -> Problem:
