@@ -30,9 +30,13 @@ def sources_used(monkeypatch):
 
 @pytest.fixture
 def matrix_units(monkeypatch):
-    """The real ones, or else software that does the same."""
-    if open_hardware(None, None).has_matrix_units:
+    """The real ones, or under Oclgrind software that does the same."""
+    hardware = open_hardware(None, None)
+    if hardware.has_matrix_units:
         return
+    # PoCL 3.0 never finishes a kernel with that many barriers.
+    if "Oclgrind" not in hardware.name:
+        pytest.skip("needs NVIDIA's matrix units, or Oclgrind with --local-mem-size 131072")
     stand_in = Path(__file__).with_name("matrix_units_in_software.cl.j2").read_text("utf-8")
     real = sources._environment()
     loader = jinja2.ChoiceLoader([jinja2.DictLoader({"mma.cl.j2": stand_in}), real.loader])
@@ -44,4 +48,4 @@ def matrix_units(monkeypatch):
 
     monkeypatch.setattr(sources, "_environment", lambda: environment)
     monkeypatch.setattr(sources, "cached_text", with_exchange)
-    monkeypatch.setitem(vars(open_hardware(None, None)), "has_matrix_units", True)
+    monkeypatch.setitem(vars(hardware), "has_matrix_units", True)

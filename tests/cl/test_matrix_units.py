@@ -1,4 +1,4 @@
-"""The kernels for NVIDIA's matrix units. Elsewhere the instructions are done in software."""
+"""The kernels for NVIDIA's matrix units. Under Oclgrind the instructions are done in software."""
 
 import numpy as np
 import pytest
