@@ -10,7 +10,7 @@ import pluggy
 from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
 from armpy_core.graph import Array, Graph, Node, TensorInfo
 
-API_VERSION = 1
+API_VERSION = 2
 REQUIRED_HOOKS = ("armpy_backend", "armpy_supports", "armpy_create_workload")
 
 hookimpl = pluggy.HookimplMarker("armpy")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from armpy_core.backend.contract import Allocator, Device, Handle, Import, Workload
+from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
 from armpy_core.backend.discovery import Plugin, plugin_of, plugins
 from armpy_core.backend.host import HostAllocator, read_only
 from armpy_core.errors import ArmpyError, BackendError, InputError, UnsupportedError
@@ -30,6 +30,7 @@ class Backend:
             self._hooks = plugin.manager.hook
         except BackendError as error:
             raise BackendError(f"backend {name!r} is unusable: {error}") from error.__cause__
+        self.info: BackendInfo = self._hooks.armpy_backend()
         self._implemented = {hook for hook, caller in vars(self._hooks).items() if caller.get_hookimpls()}
         self.can_reconfigure = "armpy_reconfigure" in self._implemented
         self.on_host = "armpy_allocator" not in self._implemented
@@ -53,6 +54,8 @@ class Backend:
         """Why the backend does not take `node`, or None if it does."""
         if node.op in self._declined:
             return f"the option 'decline' names {node.op}"
+        if node.op in OPS and OPS[node.op].since > self.info.api_version:
+            return f"{node.op} is newer than its hook API, {self.info.api_version}"
         answer = self._call("armpy_supports", node, node=node)
         if answer is True or answer is np.True_:
             return None

@@ -20,6 +20,7 @@ class Op:
     `infer(*infos, **attrs)` validates, and returns the output's type and the attributes in full.
     `evaluate(*arrays, **attrs)` is the NumPy meaning of a cheap primitive.
     `decompose(builder, *tensors, **attrs)` is the meaning of a composite.
+    `since` is the first hook API whose backends are offered the operator.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Op:
     evaluate: Callable[..., Array] | None = None
     decompose: Callable[..., Tensor] | None = None
     elementwise: bool = False
+    since: int = 1
 
 
 OPS: dict[str, Op] = {}
@@ -38,12 +40,13 @@ def define(
     evaluate: Callable[..., Array] | None = None,
     decompose: Callable[..., Tensor] | None = None,
     elementwise: bool = False,
+    since: int = 1,
 ) -> Callable[[Callable[..., Inferred]], Callable[..., Inferred]]:
     """Decorate an operator's shape rule, whose docstring describes the operator."""
 
     def register(infer: Callable[..., Inferred]) -> Callable[..., Inferred]:
         summary = " ".join((infer.__doc__ or "").split())
-        OPS[name] = Op(name, summary, infer, evaluate, decompose, elementwise)
+        OPS[name] = Op(name, summary, infer, evaluate, decompose, elementwise, since)
         return infer
 
     return register

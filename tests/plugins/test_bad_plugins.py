@@ -57,8 +57,8 @@ DAMAGE = {
     ),
     "keyword-only argument": (hook("armpy_supports(*, node)", "pass"), "keyword-only"),
     "newer API": (
-        hook("armpy_backend()", "return BackendInfo(NAME, 2)") + hook("armpy_future()", "pass"),
-        "needs backend API 2",
+        hook("armpy_backend()", "return BackendInfo(NAME, 3)") + hook("armpy_future()", "pass"),
+        "needs backend API 3",
     ),
     "introduction raises": (hook("armpy_backend()", "1 / 0"), "ZeroDivisionError"),
     "introduction is a str": (hook("armpy_backend()", "return NAME"), "must return a BackendInfo"),

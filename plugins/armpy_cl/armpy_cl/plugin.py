@@ -20,7 +20,7 @@ from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimp
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("cl", api_version=1)
+    return BackendInfo("cl", api_version=2)
 
 
 @hookimpl

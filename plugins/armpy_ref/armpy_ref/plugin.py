@@ -33,7 +33,7 @@ _HEAVY: dict[str, Callable[..., Array]] = {
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("ref", api_version=1)
+    return BackendInfo("ref", api_version=2)
 
 
 @hookimpl
