@@ -10,28 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from armpy_core import Network
 from armpy_core.compat._errors import BadArgument, BadCall
-from armpy_core.errors import InputError, ModelError
+from armpy_core.compat._networks import Choice
+from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import Model
 from armpy_core.readers.tflite.file import File, FileTensor
 from armpy_core.readers.tflite.translation import public_names
-from armpy_core.runtime.arrays import fits
-from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, open_engine
 
 
 class Subgraph:
     """`inputs` and `outputs` give each public name's tensor index. `graph` has the file's own order."""
 
-    def __init__(self, model: Model, file: File, key: str | None, settings: Settings, keep_all: bool) -> None:
+    def __init__(self, model: Model, file: File, key: str | None, choice: Choice, keep_all: bool) -> None:
         names = file.signature(key)
         self.graph = graph = file.subgraph(names.subgraph)
         self.tensors = tensors = graph.tensors
         self.inputs = public_names(graph, names.inputs, graph.inputs)
         self.outputs = public_names(graph, names.outputs, graph.outputs)
         self._results = (_intermediates(model, tensors) if keep_all else {}) | self.outputs
-        self._model, self._settings = model, replace(settings, outputs=list(self._results))
+        self._model, self._choice = model, choice
         self._shapes: dict[int, Shape] = {}
         self._arrays: dict[int, Array] = {}
         self._network: Network | None = None
@@ -65,7 +64,10 @@ class Subgraph:
         declared = tuple(
             "?" if axis in tensor.dynamic_axes else n for axis, n in enumerate(tensor.info.shape)
         )
-        if strict and not fits(shape, declared):
+        fits = len(shape) == len(declared) and all(
+            n in ("?", m) for m, n in zip(shape, declared, strict=True)
+        )
+        if strict and not fits:
             raise BadCall(f"with strict, only the '?' of {list(declared)} may change, not to {list(shape)}")
         if shape != self._shape(tensor_index):
             self._shapes[tensor_index] = shape
@@ -81,14 +83,15 @@ class Subgraph:
             for name, i in self.inputs.items()
         }
         try:
-            engine = open_engine(replace(self._model, inputs=inputs), self._settings)
-            network = Network(engine, self._settings)
+            model = replace(self._model, inputs=inputs)
+            network = self._choice.load(model, outputs=list(self._results), keep_state=True)
         except ModelError as error:
             if not self._shapes:
                 raise
             raise BadCall(f"the model cannot take {', '.join(map(str, inputs.values()))}: {error}") from None
         for name, info in network.outputs.items():
-            if name not in engine.model.unranked and all(isinstance(size, int) for size in info.shape):
+            # An output whose rank only a run can tell is given as a scalar.
+            if info.shape and all(isinstance(size, int) for size in info.shape):
                 self._shapes[self._results[name]] = info.shape
         self._arrays = {
             i: np.zeros(self._shape(i), self.tensors[i].info.dtype)
@@ -115,15 +118,13 @@ class Subgraph:
         return self.array(tensor_index).copy()[()]
 
     def set(self, tensor_index: int, value: Any) -> None:
-        self._input(tensor_index)
-        target = self.array(tensor_index)
-        assert self._network
-        name = next(name for name, i in self.inputs.items() if i == tensor_index)
-        present = {name: self._arrays[i] for name, i in self.inputs.items()}
-        try:
-            target[...] = self._network._engine.signature.feeds(present | {name: value})[name]
-        except InputError as error:
-            raise BadArgument(str(error)) from None
+        tensor, target = self._input(tensor_index), self.array(tensor_index)
+        array = _as_array(value, target)
+        if array.shape != target.shape or array.dtype.newbyteorder("=") != target.dtype:
+            wanted, given = (f"{x.dtype.name}{list(x.shape)}" for x in (target, array))
+            cure = " It is quantized." if tensor.info.quantization and array.dtype.kind == "f" else ""
+            raise BadArgument(f"input {tensor.name!r} must be {wanted}, not {given}.{cure}")
+        target[...] = array
 
     def invoke(self) -> None:
         if not self._network:
@@ -149,6 +150,22 @@ class Subgraph:
         if tensor_index not in self.inputs.values():
             raise BadArgument(f"tensor {tensor_index} is no input: those are {list(self.inputs.values())}")
         return tensor
+
+
+def _as_array(value: Any, target: Array) -> Array:
+    """Plain bytes and Python's numbers have no type, and take the target's where they fit it."""
+    if isinstance(value, bytes | bytearray) and len(value) == target.nbytes:
+        return np.frombuffer(value, target.dtype).reshape(target.shape)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BadArgument(f"these values make no array: {error}") from None
+    if type(value) in (list, tuple, int, float) and array.dtype.kind in "fiub":
+        with np.errstate(all="ignore"):
+            converted = array.astype(target.dtype)
+        if target.dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    return array
 
 
 def _intermediates(model: Model, tensors: Sequence[FileTensor]) -> dict[str, int]:

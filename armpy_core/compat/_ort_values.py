@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from armpy_core import Binding, Network
 from armpy_core.compat._errors import BadArgument, BadCall
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers.onnx.file.tensors import DTYPES
-from armpy_core.runtime.binding import Binding
-from armpy_core.runtime.network import Network
 
 if TYPE_CHECKING:
     from armpy_core.compat.onnxruntime import InferenceSession
@@ -77,7 +76,7 @@ class IOBinding:
         self._changed = True
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
-        self._session.network._engine.signature.input_names({name: arr_on_cpu}, complete=False)
+        self._session._require_input(name)
         self._inputs[name] = np.asarray(arr_on_cpu)
         self._changed = True
 
@@ -132,7 +131,7 @@ class IOBinding:
     synchronize_outputs = synchronize_inputs
 
     def _bind_output(self, name: str, array: Array | None) -> None:
-        self._session.network._engine.signature.output_names({name: array})
+        self._session._require_output(name)
         self._outputs[name] = array
         self._changed = True
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from armpy_core.compat._errors import BadArgument, BadModel
 from armpy_core.compat._litert_subgraph import Subgraph
+from armpy_core.compat._networks import Choice
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 from armpy_core.readers import read
 from armpy_core.readers.model import Files, Model
 from armpy_core.readers.tflite.file import File
-from armpy_core.runtime.opening import Settings
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner"]
 
@@ -51,7 +51,7 @@ class Interpreter:
             raise BadArgument("give either model_path or model_content")
         if experimental_delegates:
             raise BadArgument("armpy runs no delegates: choose with backends= and options=")
-        self._settings = Settings(backends, options or {}, precision, keep_state=True)
+        self._choice = Choice(backends, options or {}, precision)
         self._keep_all = experimental_preserve_all_tensors
         try:
             model = read(model_content if model_path is None else model_path)
@@ -117,7 +117,7 @@ class Interpreter:
         return self._runners[key]
 
     def _subgraph(self, model: Model, key: str | None) -> Subgraph:
-        return Subgraph(model, self._file, key, self._settings, self._keep_all)
+        return Subgraph(model, self._file, key, self._choice, self._keep_all)
 
 
 class SignatureRunner:

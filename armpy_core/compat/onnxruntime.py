@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeAlias
 
+from armpy_core import Network
 from armpy_core.compat._errors import BadArgument
+from armpy_core.compat._networks import Choice
 from armpy_core.compat._ort_values import IOBinding, OrtValue, type_name
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers import read
-from armpy_core.runtime.loading import load
-from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, open_engine, usable_backends
 
 __all__ = [
     "ExecutionMode",
@@ -99,7 +98,7 @@ class ModelMetadata:
 
 def get_available_providers() -> list[str]:
     """The usable backends, the fastest first, and the name that every script may ask for."""
-    return [*usable_backends(), "CPUExecutionProvider"]
+    return [*Choice().usable_backends(), "CPUExecutionProvider"]
 
 
 def get_device() -> str:
@@ -132,7 +131,11 @@ class InferenceSession:
                 "armpy writes no profile or optimized model here: see `armpy profile` and `armpy inspect`"
             )
             warnings.warn(message, stacklevel=2)
-        self.network: Network = load(path_or_bytes, *_backends(providers, provider_options))
+        self._source, self._choice = path_or_bytes, _choice(providers, provider_options)
+        model = read(path_or_bytes)
+        self._header, self._defaults = model.header, {name: x.info for name, x in model.defaults.items()}
+        self.network: Network = self._choice.load(model)
+        self._input_names, self._output_names = [*model.inputs, *model.defaults], [*model.outputs]
 
     def run(
         self,
@@ -141,8 +144,9 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         feeds = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
+        for name in output_names or ():
+            self._require_output(name)
         try:
-            self.network._engine.signature.output_names(dict.fromkeys(output_names or ()))
             results = self.network.run(feeds)
         except InputError as error:
             raise BadArgument(str(error)) from None
@@ -170,12 +174,10 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         # Before IR version 4 every weight had to be listed as an input.
-        model = self.network._engine.model
-        defaults = model.defaults if model.header.ir_version >= 4 else {}
-        return _node_args({name: x.info for name, x in defaults.items()})
+        return _node_args(self._defaults if self._header.ir_version >= 4 else {})
 
     def get_modelmeta(self) -> ModelMetadata:
-        header = self.network._engine.model.header
+        header = self._header
         # The largest version is ONNX Runtime's word for none.
         return ModelMetadata(
             producer_name=header.producer_name,
@@ -194,21 +196,26 @@ class InferenceSession:
         return list(self.network.backends)
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
-        return {name: dict(self.network._settings.options.get(name, {})) for name in self.network.backends}
+        return {name: dict(self._choice.options.get(name, {})) for name in self.network.backends}
 
     def set_providers(
         self, providers: _Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         """If this fails, the earlier providers stay."""
-        settings = Settings(*_backends(providers, provider_options))
-        engine = open_engine(read(self.network._content()), settings)
-        earlier, self.network = self.network, Network(engine, settings)
+        choice = _choice(providers, provider_options)
+        earlier, self.network, self._choice = self.network, choice.load(read(self._source)), choice
         earlier.close()
 
+    def _require_input(self, name: str) -> None:
+        if name not in self._input_names:
+            raise BadArgument(f"the model has no input {name!r}, only {list(self.network.inputs)}")
 
-def _backends(
-    providers: _Providers, provider_options: Sequence[Mapping[str, Any]] | None
-) -> tuple[list[str] | None, dict[str, Mapping[str, Any]]]:
+    def _require_output(self, name: str) -> None:
+        if name not in self._output_names:
+            raise BadArgument(f"the model has no output {name!r}, only {self._output_names}")
+
+
+def _choice(providers: _Providers, provider_options: Sequence[Mapping[str, Any]] | None) -> Choice:
     if isinstance(providers, str):
         raise BadArgument(f"providers is a list of names, not {providers!r}")
     if provider_options and len(provider_options) != len(providers or ()):
@@ -222,7 +229,7 @@ def _backends(
         )
         if not name.endswith("ExecutionProvider"):
             chosen[name] = options
-    return list(chosen) or None, chosen
+    return Choice(list(chosen) or None, chosen)
 
 
 def _node_args(infos: Mapping[str, TensorInfo]) -> list[NodeArg]:

@@ -23,6 +23,8 @@ _NOT_MODELS = {
 
 def read(source: object, signature: str | None = None) -> Model:
     """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content."""
+    if isinstance(source, Model):  # The drop-ins look at a model, or change its inputs, before they load it.
+        return source
     if isinstance(source, Graph):
         _require_no_signature(signature)
         return read_graph(source)

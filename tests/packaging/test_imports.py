@@ -83,6 +83,13 @@ def test_the_parts_of_the_core_import_one_way():
                 assert other == own or layer[other] < layer[own], f"{path} imports {module}"
 
 
+def test_the_drop_ins_use_networks_as_any_program_does():
+    for path in sources("armpy_core/compat"):
+        source = path.read_text()
+        assert not [module for module, _ in imports(source) if module.startswith("armpy_core.runtime")], path
+        assert "network._" not in source, path
+
+
 @pytest.mark.parametrize("plugin", sorted(PLUGINS))
 def test_a_plugin_imports_only_what_a_stranger_can(plugin):
     paths = sources(f"plugins/{plugin}/{plugin}")
