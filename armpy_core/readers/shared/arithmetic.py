@@ -4,17 +4,9 @@ from collections.abc import Sequence
 
 from armpy_core.graph import Tensor
 from armpy_core.ops import GraphBuilder
-from armpy_core.ops.builder import Operand
+from armpy_core.ops.formulas import clamp as clamp
+from armpy_core.ops.formulas import leaky_relu as leaky_relu
 from armpy_core.ops.registry import axis_of
-
-
-def clamp(b: GraphBuilder, x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
-    x = x if low is None else b.maximum(x, low)
-    return x if high is None else b.minimum(x, high)
-
-
-def leaky_relu(b: GraphBuilder, x: Tensor, slope: Operand) -> Tensor:
-    return b.where(b.less(x, 0), b.mul(x, slope), x)
 
 
 def floor_mod(b: GraphBuilder, x: Tensor, divisor: Tensor) -> Tensor:

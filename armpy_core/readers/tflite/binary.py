@@ -5,21 +5,14 @@ from functools import partial, reduce
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
+from armpy_core.ops.quantized.fixed_point import multiplier, normalize, reciprocal, rescale, rescale_by
+from armpy_core.ops.quantized.stored import centred, scale_of, store, to_scale
+from armpy_core.ops.quantized.tables import power_of_two
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import floor_mod, leaky_relu
-from armpy_core.readers.tflite.fixed_point import multiplier, normalize, reciprocal, rescale, rescale_by
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
-from armpy_core.readers.tflite.quantized import (
-    activate,
-    centred,
-    fused_bounds,
-    is_quantized,
-    scale_of,
-    store,
-    to_scale,
-)
-from armpy_core.readers.tflite.tables import power_of_two
+from armpy_core.readers.tflite.quantized import activate, fused_bounds, is_quantized
 
 
 def _add_or_sub(primitive: str, b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:

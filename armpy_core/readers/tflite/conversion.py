@@ -5,11 +5,11 @@ import numpy as np
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.graph.types import broadcast_parameters
+from armpy_core.ops.quantized.stored import centred, label, quantization_of, store, stored_range, to_scale
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import clamp
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import centred, label, quantization_of, store, stored_range, to_scale
 
 
 @builtin("CAST")

@@ -6,6 +6,8 @@ import numpy as np
 from tflite import MirrorPadMode
 
 from armpy_core.graph import Shape, Tensor, TensorInfo
+from armpy_core.ops.quantized.fixed_point import round_away
+from armpy_core.ops.quantized.stored import every_value, label, scale32_of, stored_range, zero_of
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
@@ -18,17 +20,8 @@ from armpy_core.readers.shared.indexing import (
     tile,
 )
 from armpy_core.readers.shared.values import int_of, ints_of
-from armpy_core.readers.tflite.fixed_point import round_away
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import (
-    activate,
-    every_value,
-    is_quantized,
-    label,
-    scale32_of,
-    stored_range,
-    zero_of,
-)
+from armpy_core.readers.tflite.quantized import activate, is_quantized
 
 
 @builtin("RESHAPE")

@@ -13,11 +13,8 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
 from armpy_core.ops import GraphBuilder
-from armpy_core.ops.registry import require
-from armpy_core.readers.shared.arithmetic import clamp
-from armpy_core.readers.shared.indexing import split
-from armpy_core.readers.tflite import tables
-from armpy_core.readers.tflite.fixed_point import (
+from armpy_core.ops.quantized import tables
+from armpy_core.ops.quantized.fixed_point import (
     divide_rounding,
     inverse_sqrt,
     multiplier,
@@ -25,18 +22,14 @@ from armpy_core.readers.tflite.fixed_point import (
     rescale_by,
     saturate,
 )
+from armpy_core.ops.quantized.stored import centred, every_value, label, scale32_of, store, zero_of
+from armpy_core.ops.registry import require
+from armpy_core.readers.shared.arithmetic import clamp
+from armpy_core.readers.shared.indexing import split
 from armpy_core.readers.tflite.matmul import matrix_product
 from armpy_core.readers.tflite.operator import Operator
 from armpy_core.readers.tflite.products import channel_scales, dynamic_range_product, is_dynamic_range
-from armpy_core.readers.tflite.quantized import (
-    activate,
-    centred,
-    every_value,
-    label,
-    scale32_of,
-    store,
-    zero_of,
-)
+from armpy_core.readers.tflite.quantized import activate
 
 
 class Gate(NamedTuple):

@@ -7,10 +7,10 @@ import numpy as np
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Tensor, is_float
 from armpy_core.ops import GraphBuilder
+from armpy_core.ops.quantized.fixed_point import round_product
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import move_axis
-from armpy_core.readers.tflite.fixed_point import round_product
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.products import (
     Product,

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
+from armpy_core.ops.quantized.fixed_point import inverse_sqrt, rescale_by
+from armpy_core.ops.quantized.stored import centred, scale_of, store
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.tflite.fixed_point import inverse_sqrt, rescale_by
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import activate, centred, fused_bounds, scale_of, store
+from armpy_core.readers.tflite.quantized import activate, fused_bounds
 
 
 @builtin("L2_NORMALIZATION")

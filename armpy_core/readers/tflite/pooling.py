@@ -3,13 +3,14 @@
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
+from armpy_core.ops.quantized.fixed_point import divide_rounding
+from armpy_core.ops.quantized.stored import label
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.pooling import average_pool, max_pool, sum_pool, window_counts
 from armpy_core.readers.shared.window import Window
 from armpy_core.readers.tflite.convolution import window_of
-from armpy_core.readers.tflite.fixed_point import divide_rounding
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import activate, label
+from armpy_core.readers.tflite.quantized import activate
 
 
 @builtin("MAX_POOL_2D")

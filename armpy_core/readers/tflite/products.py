@@ -9,19 +9,12 @@ from tflite import TensorType
 from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.graph.types import broadcast_parameters
 from armpy_core.ops import GraphBuilder
+from armpy_core.ops.quantized.fixed_point import multiplier, rescale
+from armpy_core.ops.quantized.stored import centred, quantization_of, scale_of, store, zero_of
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.shared.arithmetic import clamp
-from armpy_core.readers.tflite.fixed_point import multiplier, rescale
 from armpy_core.readers.tflite.operator import Operator
-from armpy_core.readers.tflite.quantized import (
-    activate,
-    centred,
-    fused_bounds,
-    quantization_of,
-    scale_of,
-    store,
-    zero_of,
-)
+from armpy_core.readers.tflite.quantized import activate, fused_bounds
 
 # `product(x, weights, dtype)` sums in `dtype`, or for None in the usual type, and puts channels last.
 Product: TypeAlias = Callable[[Tensor, Tensor, np.dtype[Any] | None], Tensor]

@@ -8,15 +8,16 @@ from typing import TypeAlias
 import numpy as np
 
 from armpy_core.graph import Shape, Tensor, is_float
+from armpy_core.ops.quantized.fixed_point import Multiplier, multiplier, rescale
+from armpy_core.ops.quantized.stored import centred, scale_of, store
 from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import split
 from armpy_core.readers.shared.sizes import require_steps
 from armpy_core.readers.shared.values import int_of, ints_of
-from armpy_core.readers.tflite.fixed_point import Multiplier, multiplier, rescale
 from armpy_core.readers.tflite.operator import BUILTIN, Operator
-from armpy_core.readers.tflite.quantized import centred, is_quantized, scale_of, store
+from armpy_core.readers.tflite.quantized import is_quantized
 
 Reducer: TypeAlias = Callable[[Lowering, Operator, Tensor, Shape], Tensor]
 

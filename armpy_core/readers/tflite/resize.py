@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from armpy_core.graph import Array, Tensor, is_float
+from armpy_core.ops.quantized.fixed_point import divide_rounding, round_away
+from armpy_core.ops.quantized.stored import label
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.resampling import blend, pick
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
-from armpy_core.readers.tflite.fixed_point import divide_rounding, round_away
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import label
 
 _FRACTION_BITS = 10
 

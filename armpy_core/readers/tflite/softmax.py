@@ -6,11 +6,8 @@ import numpy as np
 
 from armpy_core.graph import Array, Tensor
 from armpy_core.graph.tensor import constant
-from armpy_core.ops.registry import require
-from armpy_core.readers.model import Lowering
-from armpy_core.readers.shared.arithmetic import clamp, log_softmax
-from armpy_core.readers.tflite import tables
-from armpy_core.readers.tflite.fixed_point import (
+from armpy_core.ops.quantized import tables
+from armpy_core.ops.quantized.fixed_point import (
     INT32_MAX,
     fixed,
     logarithm,
@@ -20,8 +17,12 @@ from armpy_core.readers.tflite.fixed_point import (
     rescale,
     wide_rounding_shift,
 )
+from armpy_core.ops.quantized.stored import label, scale_of, store, stored_range
+from armpy_core.ops.registry import require
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.shared.arithmetic import clamp, log_softmax
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import is_quantized, label, scale_of, store, stored_range
+from armpy_core.readers.tflite.quantized import is_quantized
 
 # A Q5 whose exponential is 0 and that saturates a log-softmax, with room to subtract from it.
 _NEGLIGIBLE = fixed(-23, 5)

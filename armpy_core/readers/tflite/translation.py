@@ -10,6 +10,7 @@ import numpy as np
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
+from armpy_core.ops.quantized.stored import label, zero_of
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Call, Lowered, Lowering, Model
 from armpy_core.readers.shared.sizes import require_size
@@ -22,7 +23,6 @@ from armpy_core.readers.tflite.file import (
     item,
 )
 from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM, UPDATED_INPUTS, Lower, Operator
-from armpy_core.readers.tflite.quantized import label, zero_of
 
 
 def translate(graph: Subgraph, names: Signature, metadata: Mapping[str, str]) -> Model:

@@ -7,22 +7,13 @@ from functools import partial
 import numpy as np
 
 from armpy_core.graph import Array, Tensor
+from armpy_core.ops.quantized import tables
+from armpy_core.ops.quantized.fixed_point import Multiplier, inverse_sqrt, multiplier, rescale, rescale_by
+from armpy_core.ops.quantized.stored import Bounds, centred, scale_of, store, stored_range, to_scale, zero_of
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import clamp, leaky_relu
-from armpy_core.readers.tflite import tables
-from armpy_core.readers.tflite.fixed_point import Multiplier, inverse_sqrt, multiplier, rescale, rescale_by
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
-from armpy_core.readers.tflite.quantized import (
-    Bounds,
-    centred,
-    is_quantized,
-    look_up,
-    scale_of,
-    store,
-    stored_range,
-    to_scale,
-    zero_of,
-)
+from armpy_core.readers.tflite.quantized import is_quantized, look_up
 
 
 def _rounded_once(function: tables.Curve) -> tables.Curve:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armpy_core.graph import Array, Tensor
-from armpy_core.ops import GraphBuilder
+from armpy_core.ops.builder import GraphBuilder
+from armpy_core.ops.formulas import clamp
 from armpy_core.ops.registry import require
-from armpy_core.readers.shared.arithmetic import clamp
 
 INT32_MAX = 2**31 - 1
 

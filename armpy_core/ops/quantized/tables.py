@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from armpy_core.graph import Array, TensorInfo
-from armpy_core.readers.tflite.fixed_point import fixed, multiplier, round_away
-from armpy_core.readers.tflite.quantized import scale32_of, zero_of
+from armpy_core.ops.quantized.fixed_point import fixed, multiplier, round_away
+from armpy_core.ops.quantized.stored import scale32_of, zero_of
 
 Curve: TypeAlias = Callable[[Array], Array]
 

@@ -1,0 +1,1 @@
+"""Quantized layers, and the integer arithmetic that they stand for."""
