@@ -67,7 +67,8 @@ class GraphBuilder:
             info, attrs = definition.infer(*[x.info for x in tensors], **attrs)
         except (ModelError, TypeError) as error:
             given = [str(x.info) for x in tensors] + [f"{key}={value}" for key, value in attrs.items()]
-            raise ModelError(f"{op}({', '.join(given)}): {error}") from None
+            cause = error if isinstance(error, TypeError) else None
+            raise ModelError(f"{op}({', '.join(given)}): {error}") from cause
         return self._add(definition, tensors, attrs, info)
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:

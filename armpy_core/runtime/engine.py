@@ -11,7 +11,7 @@ import numpy as np
 
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.replacement import release_all
-from armpy_core.errors import InputError, ModelError, cannot_run
+from armpy_core.errors import ArmpyError, InputError, ModelError, cannot_run
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.graph.tensor import constant
 from armpy_core.readers.model import Model
@@ -103,8 +103,14 @@ class Engine:
     def _blame_inputs(
         self, error: ModelError, given: Mapping[str, Array] | Mapping[str, TensorInfo]
     ) -> ModelError | InputError:
-        """Where the caller chooses sizes, shapes that do not fit together are likelier theirs."""
-        if self.is_static:
+        """Where the caller chooses sizes, shapes that do not fit together are likelier theirs.
+
+        An error of Python's own was raised by no check of shapes: the model is malformed, or armpy at fault.
+        """
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if self.is_static or not isinstance(cause, ArmpyError):
             return error
         shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in given.items())
         return InputError(f"the model cannot take inputs of these shapes: {shapes}. {error}")

@@ -145,3 +145,16 @@ def test_bound_indices_are_checked_on_every_run(load):
             io.run()
         indices[0] = 1
         assert io.run()["y"].tolist() == [1, 3]
+
+
+def test_a_fault_in_a_lowering_is_not_blamed_on_the_inputs(load, monkeypatch):
+    net = load(ANY_LENGTH)
+    monkeypatch.setattr(armpy.GraphBuilder, "apply", lambda *_, **__: [][0])
+    with pytest.raises(armpy.ModelError, match="IndexError"):
+        net.run({"x": ramp(3)})
+
+
+def test_sizes_that_do_not_fit_together_are_blamed_on_the_inputs(load):
+    net = load("(float[n] a, float[m] b) => (float[n] y) { y = Add(a, b) }")
+    with pytest.raises(armpy.InputError, match="cannot take inputs of these shapes"):
+        net.run({"a": ramp(3), "b": ramp(2)})
