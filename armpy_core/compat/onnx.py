@@ -14,6 +14,7 @@ import onnx
 from onnx.backend import base
 
 import armpy_core as armpy
+from armpy_core.compat._outputs import listed_outputs
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -32,7 +33,8 @@ class BackendRep(base.BackendRep):
                 )
             inputs = dict(zip(self.network.inputs, arrays, strict=True))
         results = self.network.run({name: np.asarray(array) for name, array in inputs.items()})
-        return base.namedtupledict("Outputs", list(results))(*results.values())
+        names = listed_outputs(self.network)
+        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
 
 class Backend(base.Backend):

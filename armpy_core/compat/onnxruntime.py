@@ -13,6 +13,7 @@ from armpy_core import Network
 from armpy_core.compat._errors import BadArgument
 from armpy_core.compat._networks import Choice
 from armpy_core.compat._ort_values import IOBinding, OrtValue, type_name
+from armpy_core.compat._outputs import listed_outputs
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers import read
@@ -150,7 +151,7 @@ class InferenceSession:
             results = self.network.run(feeds)
         except InputError as error:
             raise BadArgument(str(error)) from None
-        return [results[name] for name in output_names or results]
+        return [results[name] for name in output_names or listed_outputs(self.network)]
 
     def run_with_ort_values(
         self,
@@ -170,7 +171,8 @@ class InferenceSession:
         return _node_args(self.network.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self.network.outputs)
+        by_name = {arg.name: arg for arg in _node_args(self.network.outputs)}
+        return [by_name[name] for name in listed_outputs(self.network)]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         # Before IR version 4 every weight had to be listed as an input.

@@ -119,6 +119,7 @@ class Header(NamedTuple):
     doc_string: str = ""
     graph_name: str = ""
     graph_doc_string: str = ""
+    output_names: tuple[str, ...] = ()  # As listed: a name may come twice.
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,7 +79,9 @@ class Signature:
         return array.astype(info.dtype, copy=False)
 
     def _require_fit(self, label: str, name: str, given: TensorInfo, info: TensorInfo) -> None:
-        shape_fits = name in self._unranked or fits(given.shape, info.shape)
+        # Programs written for ONNX Runtime pass a scalar as an array of one element. It keeps its shape.
+        is_one_number = not info.shape and given.size == 1
+        shape_fits = name in self._unranked or is_one_number or fits(given.shape, info.shape)
         if given.dtype != info.dtype or not shape_fits:
             hints = _shape_hint(given.shape, info.shape) if not shape_fits else ""
             hints += _type_hint(given, info) if given.dtype != info.dtype else ""

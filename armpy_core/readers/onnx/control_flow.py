@@ -36,6 +36,7 @@ class Body:
     outputs: Sequence[str]
     calls: Sequence[Call]
     captures: tuple[str, ...]
+    declared_inputs: Sequence[ValueDef]
     declared_outputs: Sequence[ValueDef]
 
     @staticmethod
@@ -49,7 +50,7 @@ class Body:
         own = {"", *inputs, *(name for call in calls for name in call.outputs)}
         read = dict.fromkeys(name for call in calls for name in call.inputs)
         captures = tuple(name for name in read if name not in own and name not in constants)
-        return Body(inputs, outputs, calls, captures, graph.outputs)
+        return Body(inputs, outputs, calls, captures, graph.inputs, graph.outputs)
 
 
 def _body(node: ScopedNode, attribute: str) -> Body:
@@ -148,6 +149,7 @@ def _loop(node: ScopedNode, opset: int, constants: _Constants) -> Call:
     fits = len(body.inputs) == len(inputs) and len(body.outputs) > max(carried, len(node.outputs))
     require(fits and all(inputs[2:]), "the body does not fit the Loop")
     never_breaks = _origin(body, body.outputs[0]) == body.inputs[1]
+    counter_rank, condition_rank = (len(value.shape or ()) for value in body.declared_inputs[:2])
 
     def drive(step: _Step, trips: Array | None, condition: Array | None, *initial: Array) -> list[Array]:
         running = np.array(True) if condition is None else condition
@@ -158,7 +160,8 @@ def _loop(node: ScopedNode, opset: int, constants: _Constants) -> Call:
             if not running.item():
                 break
             _require_few(iteration + 1)
-            running, *results = step(np.array(iteration, np.int64), running, *state)
+            counter = np.array(iteration, np.int64, ndmin=counter_rank)
+            running, *results = step(counter, np.array(True, ndmin=condition_rank), *state)
             state = results[:carried]
             collected.append(results[carried:])
         return state + collected.stacked()

@@ -10,8 +10,9 @@ from tflite import Padding
 from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.shared.convolution import conv_nd, conv_transpose
+from armpy_core.readers.shared.convolution import conv_nd
 from armpy_core.readers.shared.sizes import require_size, require_steps
+from armpy_core.readers.shared.transposed_convolution import conv_transpose
 from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.shared.window import Window
 from armpy_core.readers.tflite.file import Options

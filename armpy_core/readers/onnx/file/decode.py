@@ -70,6 +70,7 @@ def _model(message: Message, storage: Storage) -> ModelDef:
         doc_string=message.text(6),
         graph_name=main.text(2),
         graph_doc_string=main.text(10),
+        output_names=tuple(value.name for value in graph.outputs),
     )
     return ModelDef(
         graph, _opsets(message.messages(8)), functions, string_pairs(message.messages(14)), header

@@ -12,9 +12,10 @@ from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import channels_first, channels_last, filled
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.onnx.operators.windows import window_of
-from armpy_core.readers.shared.convolution import conv_nd, conv_transpose
+from armpy_core.readers.shared.convolution import conv_nd
 from armpy_core.readers.shared.indexing import move_axis, slice_axes
 from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.transposed_convolution import conv_transpose
 from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.shared.window import halves
 

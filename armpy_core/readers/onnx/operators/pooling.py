@@ -11,7 +11,7 @@ from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import channels_first, channels_last, counting, filled, widened
 from armpy_core.readers.onnx.operators.indexing import scatter_flat
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.onnx.operators.windows import rounded_up, window_of
+from armpy_core.readers.onnx.operators.windows import window_of, with_partial_windows
 from armpy_core.readers.shared.pooling import average_pool, max_pool, sum_pool
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
@@ -33,7 +33,7 @@ def _max_pool(
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(window, x.shape[2:]) if ceil_mode else window
+    window = with_partial_windows(window, x.shape[2:], ceil_mode)
     y = channels_first(b, max_pool(b, channels_last(b, x), window))
     return [y, _positions_of_maxima(b, x, window, storage_order) if any(wanted[1:]) else None]
 
@@ -91,9 +91,9 @@ def _average_pool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    # What ceil_mode adds is never counted.
+    # What a partial window lacks is never counted.
     counted = window.pads if count_include_pad else None
-    window = rounded_up(window, x.shape[2:]) if ceil_mode else window
+    window = with_partial_windows(window, x.shape[2:], ceil_mode)
     return channels_first(b, average_pool(b, channels_last(b, x), window, counted))
 
 
@@ -111,7 +111,7 @@ def _lp_pool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(window, x.shape[2:]) if ceil_mode else window
+    window = with_partial_windows(window, x.shape[2:], ceil_mode)
     return channels_first(b, _lp_norm(b, channels_last(b, x), p, lambda powers: sum_pool(b, powers, window)))
 
 

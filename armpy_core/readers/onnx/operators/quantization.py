@@ -30,6 +30,8 @@ def _fixed(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size:
     """The parameters in the form that the composites take, if they have one."""
     if block_size or scale.dtype != np.float32 or not all(p is None or p.is_constant for p in (scale, zero)):
         return None
+    if not scale.size:
+        return None
     per_axis = axis_of(axis, x.ndim) if scale.size > 1 else None
     return Quantization(scale.value, 0 if zero is None else zero.value, per_axis)
 

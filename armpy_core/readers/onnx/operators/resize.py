@@ -25,9 +25,11 @@ from armpy_core.readers.shared.resampling import blend, pick
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
 
+# A coordinate this near to a half is a tie that rounding has moved.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda source: np.ceil(source - 0.5),
-    "round_prefer_ceil": lambda source: np.floor(source + 0.5),
+    "round_prefer_floor": lambda source: np.ceil(source - 0.5 - _TIE),
+    "round_prefer_ceil": lambda source: np.floor(source + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -39,19 +41,23 @@ _TRANSFORMATIONS = (
 
 @dataclass(frozen=True)
 class _Axis:
-    """`length` is `size` times the scale, before it is rounded to `results`. `crop` is in fractions."""
+    """`size` times `scale` is `results`, once it is rounded. `crop` is in fractions."""
 
     size: int
     results: int
-    length: float
+    scale: np.float32
     crop: tuple[float, float] = (0, 1)
 
     def sources(self, transformation: str) -> Array:
-        """Each result's coordinate in the input. Multiplying before dividing keeps ties exact."""
+        """Each result's coordinate in the input.
+
+        A scale is a fraction rounded to float32, so dividing by it is done in float32 too, as in ONNX
+        Runtime. In more digits, 1 divided by the scale 1/3 would be just under 3.
+        """
         i: NDArray[np.float64] = counting(self.results).astype(np.float64)
         last = self.size - 1
         if transformation == "asymmetric":
-            return i * self.size / self.length
+            return (i.astype(np.float32) / self.scale).astype(np.float64)
         if transformation == "align_corners":
             return i * last / max(1, self.results - 1)
         if transformation == "tf_crop_and_resize":
@@ -61,10 +67,11 @@ class _Axis:
             return start * last + i * (end - start) * last / (self.results - 1)
         if transformation == "pytorch_half_pixel" and self.results == 1:
             return np.zeros(1)
-        centres = (i + 0.5) * self.size / self.length
         if transformation == "half_pixel_symmetric":
-            centres += self.size / 2 * (1 - self.results / self.length)
-        return centres if transformation == "tf_half_pixel_for_nn" else centres - 0.5
+            offset = self.size / 2 * (1 - self.results / (self.scale * self.size))
+            return (offset + (i + 0.5) / self.scale - 0.5).astype(np.float32).astype(np.float64)
+        centres = (i + 0.5).astype(np.float32) / self.scale
+        return (centres if transformation == "tf_half_pixel_for_nn" else centres - 0.5).astype(np.float64)
 
 
 @operator("Resize", since=11)
@@ -94,7 +101,7 @@ def _resize(
     changed = {
         axis: plan
         for axis, plan in zip(chosen, plans, strict=True)
-        if plan != _Axis(plan.size, plan.size, plan.size)
+        if plan != _Axis(plan.size, plan.size, np.float32(1))
     }
     require(all(plan.size for plan in changed.values()), "an empty axis cannot be resized")
     # In channels-last order, a resize between two convolutions needs no transposes.
@@ -110,7 +117,7 @@ def _resize(
         kernel, radius = (_triangle, 1) if mode == "linear" else (partial(_cubic, a=cubic_coeff_a), 2)
         y = as_float(b, y)
         for axis, plan in changed.items():
-            stretch = max(1, plan.size / plan.length) if antialias and plan.length else 1
+            stretch = max(1, 1 / float(plan.scale)) if antialias and plan.results else 1
             y = blend(b, y, axis, *_taps(sources[axis], plan.size, kernel, radius, stretch, exclude_outside))
         y = b.cast(y if x.dtype.kind == "f" else b.round(y), dtype=x.dtype)
     if transformation == "tf_crop_and_resize":
@@ -146,15 +153,18 @@ def _plan(
         after = ints_of(b, sizes)
         require(len(after) == len(before), "each axis needs one size")
         if one_of(policy, ("stretch", "not_larger", "not_smaller")) == "stretch":
-            return [_Axis(size, results, results) for size, results in zip(before, after, strict=True)]
+            return [
+                _Axis(size, results, np.float32(results / size if size else 1))
+                for size, results in zip(before, after, strict=True)
+            ]
         scale = (min if policy == "not_larger" else max)(np.divide(after, before).tolist())
-        return [_Axis(size, int(size * scale + 0.5), size * scale) for size in before]
+        return [_Axis(size, int(size * scale + 0.5), np.float32(scale)) for size in before]
     if scales is None or scales.shape != (len(before),):
         raise ModelError("each axis needs one scale or one size")
     require((b.value(scales) > 0).all(), "scales must be positive")
     # In float32, as the scales are: 0.7 times 10 is then 7, and not just under it.
-    lengths = (b.value(scales).astype(np.float32) * np.array(before, np.float32)).tolist()
-    return [_Axis(size, int(length), length) for size, length in zip(before, lengths, strict=True)]
+    factors = b.value(scales).astype(np.float32)
+    return [_Axis(size, int(scale * size), scale) for size, scale in zip(before, factors, strict=True)]
 
 
 def _triangle(distance: Array) -> Array:

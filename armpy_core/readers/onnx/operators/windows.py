@@ -29,14 +29,22 @@ def window_of(
     return window
 
 
-def rounded_up(window: Window, sizes: Shape) -> Window:
-    """Padded for `ceil_mode`: a last, partial window counts, unless it would start in the padding."""
+def with_partial_windows(window: Window, sizes: Shape, ceil_mode: int) -> Window:
+    """Padded for the windows of a pool that hang over the end of the image and its own padding.
+
+    With `ceil_mode` a last, partial window counts, unless it would start in the padding. Without, ONNX
+    Runtime rounds the number of strides towards zero, so that a first window which overhangs by less than
+    a stride still counts. Models that are run on small images rely on that.
+    """
     pads = []
     for size, span, stride, (before, after) in zip(
         sizes, window.spans, window.strides, window.pads, strict=True
     ):
-        last_start = -((span - size - before - after) // stride) * stride
-        if last_start >= size + before:
-            last_start -= stride
-        pads.append((before, max(0, last_start + span - size - before)))
+        room = size + before + after - span
+        if ceil_mode or room < 0:
+            last_start = -(-room // stride) * stride
+            if last_start >= size + before:
+                last_start -= stride
+            after = max(0, last_start + span - size - before)
+        pads.append((before, after))
     return replace(window, pads=tuple(pads))

@@ -76,7 +76,7 @@ class Expression:
         t, pointer = ctype(tensor.dtype, self._lanes), self._kernel.buffer(tensor, writable=True)
         address = self.address(index)
         assert self._lanes == 1 or address.step == 1
-        value = f"-{value}" if t.kind == "b" else value
+        value = f"ONE_IF({value})" if t.kind == "b" else value
         value = t.narrow(value)
         if t.lanes == 1:
             self.lines.append(f"{pointer}[{address.code}] = {value};")

@@ -117,7 +117,7 @@ def _cast(x: str, source: CType, target: CType, helper: Helper) -> str:
     if target.kind == "b":
         return truth(f"{x} != {source.splat(0)}", source)
     if source.kind == "b":
-        return target.convert(f"-{x}")
+        return target.convert(f"ONE_IF({x})")
     if source.kind == "f" and target.kind != "f":
         return f"{helper(f'saturate_to_{target.dtype}', source)}({x})"
     converted = x if source.scalar == target.scalar else target.convert(x)
