@@ -11,6 +11,8 @@ class Limits:
     nesting_depth: int = 32
     loop_iterations: int = 1_000_000
     nodes: int = 1_000_000
+    # Of what backends have compiled, on disk. With 0 nothing is read from there or written.
+    store_bytes: int = 2 << 30
 
 
 limits = Limits()

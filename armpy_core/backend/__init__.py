@@ -2,9 +2,11 @@
 
 from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
 from armpy_core.backend.discovery import register
+from armpy_core.backend.fingerprints import fingerprint
 from armpy_core.backend.hooks import hookimpl
 from armpy_core.backend.host import HostWorkload
 from armpy_core.backend.nodes import decompose, fuse, is_elementwise, numpy_function
+from armpy_core.backend.partitions import partition
 from armpy_core.backend.standalone import BoundWorkload, StandaloneBackend, open_backend
 from armpy_core.graph import Array, Node, Tensor
 
@@ -22,10 +24,12 @@ __all__ = [
     "Tensor",
     "Workload",
     "decompose",
+    "fingerprint",
     "fuse",
     "hookimpl",
     "is_elementwise",
     "numpy_function",
     "open_backend",
+    "partition",
     "register",
 ]

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from armpy_core.backend.store import Store
 from armpy_core.graph import Array, Tensor, TensorInfo
 
 # Whatever a backend's allocator uses to stand for one tensor's memory, which is in C order.
@@ -33,11 +34,15 @@ class Device:
     """What a backend keeps for one network. All bindings of the network share it, from any thread.
 
     With no `backends` given, the highest `speed` goes first: plain NumPy is 0, tuned CPU code 10, a GPU 100.
+    `driver` names the version of whatever compiles for the device, so that a new one gets no old bytes.
     """
 
-    def __init__(self, name: str = "host", speed: int = 1) -> None:
+    def __init__(self, name: str = "host", speed: int = 1, *, driver: str = "") -> None:
         self.name = name
         self.speed = speed
+        # Long names, which no subclass of API 1 will have taken.
+        self._driver_in_store_keys = driver
+        self._store_of_compiled_bytes: Store | None = None
         self._prepared: WeakKeyDictionary[Tensor, dict[Hashable, Any]] = WeakKeyDictionary()
         self._preparing = threading.RLock()
 
@@ -52,6 +57,18 @@ class Device:
                 forms[form] = prepare(constant.value)
             result: _T = forms[form]
             return result
+
+    def stored(self, key: str) -> bytes | None:
+        """What any process gave `store` under `key`, if it had the same backend version, device name, driver,
+        options and precision. The store is there once `armpy_open` has returned.
+        """
+        store = self._store_of_compiled_bytes
+        return store.get(f"own {key}") if store else None
+
+    def store(self, key: str, compiled: bytes | Callable[[], bytes]) -> None:
+        """Keep bytes on disk, and in the network's file if it is saved. A function is called only then."""
+        if store := self._store_of_compiled_bytes:
+            store.put(f"own {key}", compiled)
 
     def close(self) -> None:
         """Called once, after every allocator of the device is closed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import re
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property
+from pathlib import Path
 
 import pluggy
 
@@ -43,6 +45,18 @@ class Plugin:
         if info.name != self.name:
             raise BackendError(f"its entry point is named {self.name!r}, but it calls itself {info.name!r}")
         return manager
+
+    @cached_property
+    def revision(self) -> str:
+        """The version, and a digest of the Python sources: an author changes those, and not the number."""
+        implementation = self.manager.get_plugin(self.name)
+        module = inspect.getmodule(implementation.armpy_backend)  # type: ignore[union-attr]
+        source = Path(getattr(module, "__file__", None) or "")
+        if not (module and source.is_file()):
+            return self.version
+        paths = sorted(source.parent.rglob("*.py")) if module.__package__ else [source]
+        sources = hashlib.sha256(b"\0".join(path.read_bytes() for path in paths))
+        return f"{self.version}+{sources.hexdigest()[:16]}"
 
 
 _registered: dict[str, Plugin] = {}

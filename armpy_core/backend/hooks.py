@@ -55,6 +55,28 @@ def armpy_rewrite(device: Device, graph: Graph) -> Graph:
 
 
 @_hookspec
+def armpy_claim(device: Device, graph: Graph, nodes: Sequence[Node]) -> Mapping[Node, int | str]:
+    """For each of `nodes`, the number of its group, or the reason for leaving it to the next backend.
+
+    `graph` is the whole graph, and `nodes` are those that this backend accepted, reshapes among them.
+    Without this hook, a backend with `armpy_compile` claims `partition(graph, nodes)`. Since API 2.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_compile(device: Device, graph: Graph) -> bytes | str:
+    """Compile one group, or give it back with the reason. The core stores either answer. Since API 2."""
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_load(device: Device, graph: Graph, compiled: bytes) -> object:
+    """Make the program that a group's workloads share. Without this hook it is the bytes. Since API 2."""
+    raise NotImplementedError
+
+
+@_hookspec
 def armpy_allocator(device: Device) -> Allocator:
     """Make the allocator of one binding. Without this hook, handles are NumPy arrays."""
     raise NotImplementedError
@@ -62,12 +84,18 @@ def armpy_allocator(device: Device) -> Allocator:
 
 @_hookspec
 def armpy_create_workload(
-    device: Device, allocator: Allocator, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+    device: Device,
+    allocator: Allocator,
+    node: Node,
+    inputs: Sequence[Handle],
+    outputs: Sequence[Handle],
+    program: Any,
 ) -> Workload:
     """Choose and compile a kernel from the node alone, and point it at these handles.
 
     A constant's handle is None: keep its value in the form you need with `device.prepared`.
     No tensor is empty, and no output shares memory with an input.
+    `program` is what `armpy_load` made of a compiled group, and otherwise None. It is there since API 2.
     """
     raise NotImplementedError
 

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from armpy_core.backend.contract import Allocator, BackendInfo, Device, Handle, Import, Workload
 from armpy_core.backend.discovery import Plugin, plugin_of, plugins
+from armpy_core.backend.fingerprints import spelled_out
 from armpy_core.backend.host import HostAllocator, read_only
+from armpy_core.backend.partitions import partition
+from armpy_core.backend.programs import Programs
+from armpy_core.backend.store import Store
 from armpy_core.errors import ArmpyError, BackendError, InputError, UnsupportedError
 from armpy_core.graph import Array, Graph, Node, TensorInfo
 from armpy_core.ops import OPS
 
 PRECISIONS = ("float32", "float16")
 HOW_TO_INSTALL = "`pip install armpy-cl` for OpenCL, or `pip install armpy-ref` for NumPy"
+# The `op` of a node that stands for a group which an engine claimed.
+SUBGRAPH = "subgraph"
 
 _T = TypeVar("_T")
 
@@ -34,6 +41,8 @@ class Backend:
         self._implemented = {hook for hook, caller in vars(self._hooks).items() if caller.get_hookimpls()}
         self.can_reconfigure = "armpy_reconfigure" in self._implemented
         self.on_host = "armpy_allocator" not in self._implemented
+        # An engine runs groups that it has claimed, and no single nodes.
+        self.is_engine = not self._implemented.isdisjoint({"armpy_claim", "armpy_compile"})
         options = dict(options)
         self._declined = _operator_names(options.pop("decline", ()))
         if "armpy_open" in self._implemented:
@@ -42,6 +51,15 @@ class Backend:
             raise InputError(f"backend {name!r} has no option {next(iter(options))!r}")
         else:
             self.device = Device()
+        identity = {
+            "device": str(self.device.name),
+            "driver": str(self.device._driver_in_store_keys),
+            "options": spelled_out(options),
+            "precision": precision,
+        }
+        self.store = Store(lambda: _versions(plugin) | identity)
+        self.device._store_of_compiled_bytes = self.store
+        self._programs = Programs(self.store)
 
     def devices(self) -> list[str]:
         """Every device that the plugin could open, in words."""
@@ -63,7 +81,7 @@ class Backend:
 
     def rewrite(self, graph: Graph) -> Graph:
         """The graph with the backend's own fusions."""
-        if "armpy_rewrite" not in self._implemented:
+        if "armpy_rewrite" not in self._implemented or self.is_engine:
             return graph
         result = self._expect(self._call("armpy_rewrite", None, graph=graph), Graph, "armpy_rewrite")
         known = set(graph.inputs.values())
@@ -74,6 +92,31 @@ class Backend:
         if not known.issuperset(graph.outputs.values()):
             raise BackendError(f"backend {self.name!r}: its rewrite lost an output")
         return result
+
+    def claim(self, graph: Graph, nodes: Sequence[Node]) -> Mapping[Node, int | str]:
+        """For any of `nodes`, the number of its group or the reason why it has none."""
+        if "armpy_claim" not in self._implemented:
+            return partition(graph, nodes)
+        claim = self._call("armpy_claim", None, graph=graph, nodes=nodes)
+        if not isinstance(claim, Mapping) or not all(type(x) in (int, str) for x in claim.values()):
+            raise BackendError(
+                f"backend {self.name!r}: armpy_claim must return a dict with an int or a str for each node"
+            )
+        offered = set(nodes)
+        if strangers := [node for node, x in claim.items() if node not in offered and type(x) is int]:
+            raise BackendError(f"backend {self.name!r} claims {strangers[0]!r}, which it was not offered")
+        return claim
+
+    def group(self, body: Graph) -> Node | str:
+        """The node that runs `body` on this engine, or its compiler's reason for refusing."""
+        attrs = {}
+        if "armpy_compile" in self._implemented:
+            program = self._programs.of(body, partial(self._compile, body), partial(self._load, body))
+            if isinstance(program, str):
+                return program
+            attrs["program"] = program
+        inputs, outputs = tuple(body.inputs.values()), tuple(body.outputs.values())
+        return Node(SUBGRAPH, inputs, outputs, attrs, body.nodes[-1].name, body)
 
     def allocator(self) -> Allocator:
         """A new allocator, which the caller closes."""
@@ -86,7 +129,10 @@ class Backend:
         self, allocator: Allocator, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
     ) -> Workload:
         hook = "armpy_create_workload"
-        workload = self._call(hook, node, allocator=allocator, node=node, inputs=inputs, outputs=outputs)
+        program = node.attrs["program"].loaded if self.is_engine and "program" in node.attrs else None
+        workload = self._call(
+            hook, node, allocator=allocator, node=node, inputs=inputs, outputs=outputs, program=program
+        )
         return self._expect(workload, Workload, hook)  # type: ignore[type-abstract]
 
     def reconfigure(
@@ -126,6 +172,7 @@ class Backend:
         return dict(self._call("armpy_tune", None, nodes=nodes, seconds=seconds, progress=progress))
 
     def close(self) -> None:
+        self.store.close()
         with self.blame("closing its device"):
             self.device.close()
 
@@ -158,6 +205,18 @@ class Backend:
                 "with a number for speed"
             )
         return device
+
+    def _compile(self, graph: Graph) -> bytes | str:
+        answer = self._call("armpy_compile", None, graph=graph)
+        if not isinstance(answer, bytes | str):
+            kind = type(answer).__name__
+            raise BackendError(f"backend {self.name!r}: armpy_compile must return bytes or a str, not {kind}")
+        return answer
+
+    def _load(self, graph: Graph, compiled: bytes) -> object:
+        if "armpy_load" not in self._implemented:
+            return compiled
+        return self._call("armpy_load", None, graph=graph, compiled=compiled)
 
     def _call(self, hook: str, about: Node | None, /, **arguments: object) -> Any:
         try:
@@ -194,6 +253,12 @@ def open_plugin(
             return Backend(plugin, backend, options or {}, precision)
     installed = ", ".join(dict.fromkeys(plugin.name for plugin in available)) or "none"
     raise BackendError(f"there is no backend {backend!r} (installed: {installed}). Try {HOW_TO_INSTALL}.")
+
+
+def _versions(plugin: Plugin) -> dict[str, str]:
+    from importlib_metadata import version
+
+    return {"release": version("armpy-core"), "backend": plugin.name, "version": plugin.revision}
 
 
 def _operator_names(names: Any) -> frozenset[str]:

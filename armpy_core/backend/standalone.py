@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from armpy_core.backend.contract import Allocator, Handle
 from armpy_core.backend.opened import Backend, open_plugin
-from armpy_core.backend.replacement import Configured, Replaceable, release_all
+from armpy_core.backend.replacement import Change, Configured, Replaceable, release_all
 from armpy_core.errors import BindError, UnsupportedError
-from armpy_core.graph import Node, Tensor
+from armpy_core.graph import Graph, Node, Tensor
 
 
 class StandaloneBackend:
@@ -50,8 +51,9 @@ class BoundWorkload:
         if (len(inputs), len(outputs)) != (len(node.inputs), len(node.outputs)):
             raise BindError(f"{node!r} needs one handle for each input and output")
         self._backend, self._allocator, self._node = opened, allocator, node
+        self._as_run = _as_group(opened, node) if opened.is_engine else node
         inputs, outputs = tuple(inputs), tuple(outputs)
-        workload = opened.create_workload(allocator, node, inputs, outputs)
+        workload = opened.create_workload(allocator, self._as_run, self._passed(inputs), outputs)
         self._current = Replaceable(Configured(workload, inputs, outputs))
         self._closed = False
 
@@ -89,13 +91,32 @@ class BoundWorkload:
 
     def _replace(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         self._require_open()
-        self._current.replace(
-            lambda old, change: change.reconfigure(self._backend, self._node, old, inputs, outputs)
-        )
+
+        def prepare(old: Configured, change: Change) -> Configured:
+            new = change.reconfigure(self._backend, self._as_run, old, self._passed(inputs), outputs)
+            return new._replace(inputs=tuple(inputs))
+
+        self._current.replace(prepare)
+
+    def _passed(self, inputs: Sequence[Handle]) -> tuple[Handle, ...]:
+        """A group has no slots for its constants."""
+        pairs = zip(inputs, self._node.inputs, strict=True)
+        return tuple(handle for handle, x in pairs if not (self._backend.is_engine and x.is_constant))
 
     def _require_open(self) -> None:
         if self._closed:
             raise BindError("this workload is closed")
+
+
+def _as_group(engine: Backend, node: Node) -> Node:
+    """Each slot gets a tensor of its own, since it can get a handle of its own."""
+    operands = tuple(x if x.is_constant else Tensor(x.info) for x in node.inputs)
+    inputs = {f"x{i}": x for i, x in enumerate(x for x in operands if not x.is_constant)}
+    outputs = {f"y{i}": y for i, y in enumerate(node.outputs)}
+    group = engine.group(Graph(inputs, outputs, (replace(node, inputs=operands),)))
+    if isinstance(group, str):
+        raise UnsupportedError(f"backend {engine.name!r} declines {node!r}: {group}")
+    return group
 
 
 def _with(handles: Sequence[Handle], tensors: Sequence[Tensor], slot: int, handle: Handle) -> list[Handle]:

@@ -130,7 +130,10 @@ class Examiner:
 
     def _refusal(self, graph: Graph) -> str:
         """Placing again also raises what the plugin raised, which is no way to decline."""
-        reasons = [each[self.backend.name] for each in place(graph, [self.backend]).refusals.values()]
+        placement = place(graph, [self.backend])
+        if placement.failures:
+            raise placement.failures[0]
+        reasons = [each[self.backend.name] for each in placement.refusals.values()]
         return reasons[-1] if reasons else "it does not take the reshape that copies an output"
 
     def _run_each_node(self, plan: Plan, inputs: Mapping[str, Array]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from armpy_core.graph import Array, Graph, Node, Tensor, TensorInfo
+from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.links import worst_mode
@@ -26,7 +27,7 @@ def inspect(network: Network, inputs: Mapping[str, Any] | None = None) -> Inspec
     survey = _Survey(network)
     results = survey.watch(network, inputs)
     feeds = network._engine.signature.feeds(inputs)
-    steps = [node for stage in survey.stages for _, node in stage.plan.steps]
+    steps = list(unfused(node for stage in survey.stages for _, node in stage.plan.steps))
     return Inspection(
         inputs=_actual(network.inputs, feeds),
         outputs=_actual(network.outputs, results),

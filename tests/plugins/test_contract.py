@@ -10,6 +10,7 @@ import pytest
 import armpy_core as armpy
 import armpy_core.backend
 from armpy_core.backend import BackendInfo, HostWorkload, fuse, hookimpl, hooks, register
+from armpy_core.backend.opened import open_plugin
 from armpy_core.testing import check
 
 X = np.arange(3, dtype=np.float32)
@@ -99,3 +100,19 @@ def test_the_hook_reference_has_every_hook_and_every_public_name():
     }
     assert set(re.findall(r"^### `(armpy_.*)`$", page, re.MULTILINE)) == specified
     assert [name for name in armpy_core.backend.__all__ if not re.search(rf"`@?{name}\b", page)] == []
+
+
+def test_an_edit_or_a_new_version_of_a_backend_gets_none_of_its_stored_bytes(site, tmp_path, monkeypatch):
+    def finds_then_stores():
+        site.forget()
+        device = open_plugin("edited").device
+        found = device.stored("key")
+        device.store("key", b"bytes")
+        return bool(found)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    site.add("edited")
+    assert [finds_then_stores(), finds_then_stores()] == [False, True]
+    for path in (site.folder / "armpy_edited.py", *site.folder.glob("*/METADATA")):
+        path.write_text(path.read_text().replace("np.negative", "np.positive").replace("1.2.3", "1.2.4"))
+        assert [finds_then_stores(), finds_then_stores()] == [False, True]
