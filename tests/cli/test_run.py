@@ -153,7 +153,7 @@ def test_a_terminal_that_lacks_a_character_shows_an_escape(save):
     model = tiny.chain()
     model.graph.output[0].name = model.graph.node[-1].output[0] = "résultat"
     save(model)
-    command = [sys.executable, "-m", "armpy_core.cli", "run", "m.onnx", "a.npy", "-b", "ref"]
+    command = [sys.executable, "-m", "armpy_core", "run", "m.onnx", "a.npy", "-b", "ref"]
     done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, b"")
     assert rb"r\xe9sultat" in done.stdout

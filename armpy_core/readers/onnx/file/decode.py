@@ -31,6 +31,7 @@ from armpy_core.readers.onnx.file.wire import Message, damaged
 # The field that holds the value, for each AttributeProto.AttributeType that operators use.
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _SPARSE_TENSOR = *range(2, 10), 22
 _VALUE_FIELDS = dict(enumerate(range(_FLOAT, _STRINGS + 1), start=1)) | {11: _SPARSE_TENSOR}
+_ATTRIBUTE_TYPES = 15
 
 
 def decode_model(storage: Storage) -> ModelDef:
@@ -66,7 +67,7 @@ def _model(message: Message, storage: Storage) -> ModelDef:
         ir_version=message.integer(1),
         producer_name=message.text(2),
         domain=message.text(4),
-        model_version=message.integer(5) if 5 in message else None,
+        model_version=message.integer(5) if message.has_integer(5) else None,
         doc_string=message.text(6),
         graph_name=main.text(2),
         graph_doc_string=main.text(10),
@@ -120,19 +121,19 @@ def _node(message: Message, storage: Storage, depth: int) -> NodeDef:
 
 
 def _attribute(message: Message, storage: Storage, depth: int) -> Attribute:
-    reference, span = message.text(21), message.span
+    reference, (span,) = message.text(21), message.parts
     value = None if reference else _attribute_value(message, storage, depth)
     return Attribute(value, reference, partial(storage.read, span.start, span.stop - span.start))
 
 
 def _attribute_value(message: Message, storage: Storage, depth: int) -> Any:
-    field = _VALUE_FIELDS.get(message.integer(20))
+    field = _VALUE_FIELDS.get(message.enum(20, _ATTRIBUTE_TYPES))
     if field == _INT:
         return message.integer(field)
     if field == _INTS:
         return tuple(message.integers(field).tolist())
     if field == _FLOAT:
-        return [0.0, *message.floats(field).tolist()][-1]
+        return message.real(field)
     if field == _FLOATS:
         return tuple(message.floats(field).tolist())
     if field == _STRING:
@@ -150,16 +151,17 @@ def _attribute_value(message: Message, storage: Storage, depth: int) -> Any:
 
 def _value(message: Message) -> ValueDef:
     name, kind = message.text(1), message.message(2)
-    if any(field in kind for field in (4, 5, 7, 8, 9)):
+    if kind.one_of((1, 4, 5, 7, 8, 9)) not in (1, None):
         return ValueDef(name, Foreign("sequences, maps, optionals and sparse inputs are not supported"), None)
     tensor = kind.message(1)
-    code = tensor.integer(1)
+    code = tensor.integer(1, bits=32)
     dtype = DTYPES[code] if code in DTYPES else Foreign(foreign_type(code)) if code else None
-    return ValueDef(name, dtype, tuple(map(_size, tensor.message(2).messages(1))) if 2 in tensor else None)
+    shape = tuple(map(_size, tensor.message(2).messages(1))) if tensor.spans(2) else None
+    return ValueDef(name, dtype, shape)
 
 
 def _size(dimension: Message) -> int | str | None:
     """Some exporters write -1 or "?" for a size that they do not know."""
-    if 1 in dimension and dimension.integer(1) >= 0:
-        return dimension.integer(1)
+    if dimension.one_of(delimited=(2,), integers=(1,)) == 1:
+        return dimension.integer(1) if dimension.integer(1) >= 0 else None
     return None if dimension.text(2) in ("", "?") else dimension.text(2)

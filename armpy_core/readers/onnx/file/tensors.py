@@ -63,7 +63,7 @@ def foreign_type(code: int) -> str:
 
 
 def read_tensor(message: Message, storage: Storage) -> tuple[str, Tensor | Foreign]:
-    name, code = message.text(_Field.NAME), message.integer(_Field.DATA_TYPE)
+    name, code = message.text(_Field.NAME), message.integer(_Field.DATA_TYPE, bits=32)
     try:
         if code in DTYPES:
             shape, dtype = _shape(message, _Field.DIMS), DTYPES[code]
@@ -118,16 +118,14 @@ def _constant(shape: Shape, dtype: np.dtype[Any], load: Callable[[], Array]) -> 
 
 def _stored_bytes(message: Message, storage: Storage, size: int, itemsize: int) -> Callable[[], Array]:
     """A function that gives the tensor's `size` bytes, from whichever field or file has them."""
-    if message.integer(_Field.DATA_LOCATION):
+    if message.enum(_Field.DATA_LOCATION, 2):
         return _external_bytes(string_pairs(message.messages(_Field.EXTERNAL_DATA)), storage, size)
-    spans = message.spans(_Field.RAW_DATA) or message.spans(_Field.FLOAT_DATA)
-    spans = spans or message.spans(_Field.DOUBLE_DATA)
+    raw = [span for span in message.spans(_Field.RAW_DATA)[-1:] if span.stop > span.start]
+    spans = raw or message.float_spans(_Field.FLOAT_DATA, 4) + message.float_spans(_Field.DOUBLE_DATA, 8)
     if len(spans) == 1 and spans[0].stop - spans[0].start == size:
         return partial(storage.read, spans[0].start, size)
-    parts = [
-        message.floats(field, np.uint8) for field in (_Field.RAW_DATA, _Field.FLOAT_DATA, _Field.DOUBLE_DATA)
-    ]
-    for field in (_Field.INT32_DATA, _Field.INT64_DATA, _Field.UINT64_DATA):
+    parts = [message.octets(spans)]
+    for field in () if raw else (_Field.INT32_DATA, _Field.INT64_DATA, _Field.UINT64_DATA):
         parts.append(message.integers(field).astype(f"<u{itemsize}").view(np.uint8))
     data = np.concatenate(parts)
     require(data.size == size, f"its shape needs {size} bytes, but it has {data.size}")

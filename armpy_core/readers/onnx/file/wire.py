@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from mmap import mmap
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 
 Buffer: TypeAlias = bytes | mmap
 
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
+# The wire types.
+_VARINT, _FIXED64, _DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
+_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
+_FIXED_KINDS = {size: kind for kind, size in _FIXED_BYTES.items()}
 
 
 def damaged(problem: str) -> ModelError:
@@ -22,67 +24,122 @@ def damaged(problem: str) -> ModelError:
 
 
 class Message:
-    """The fields of one message, by number. Of a single field that is given twice, the last counts."""
+    """The fields of one message, by number. It may come in several `parts`, which are read as one.
 
-    __slots__ = ("_data", "_numbers", "_spans", "span")
+    Of a single number or text that is given twice, the last counts. Each method sees only the wire types
+    that its kind of field can have: any other makes the field an unknown one, which is passed over.
+    """
 
-    def __init__(self, data: Buffer, span: slice) -> None:
-        self._data, self.span = data, span
-        self._numbers: dict[int, list[int]] = {}
+    __slots__ = ("_data", "_spans", "parts")
+
+    def __init__(self, data: Buffer, *parts: slice) -> None:
+        self._data, self.parts = data, parts
         self._spans: dict[int, list[slice]] = {}
-        at, end = span.start, span.stop
-        while at < end:
-            key, at = _varint(data, at, end)
-            field, kind = key >> 3, key & 7
-            if kind == _VARINT:
-                number, at = _varint(data, at, end)
-                self._numbers.setdefault(field, []).append(number - (number >> 63 << 64))
-                continue
-            if kind == _LENGTH_DELIMITED:
-                size, at = _varint(data, at, end)
-            elif not (size := _FIXED_BYTES.get(kind, 0)):
-                raise damaged(f"byte {at - 1} starts no field")
-            if at + size > end:
-                raise damaged(f"the field at byte {at} runs past the end")
-            self._spans.setdefault(field, []).append(slice(at, at + size))
-            at += size
+        for part in parts:
+            self._scan(part.start, part.stop)
 
-    def __contains__(self, field: int) -> bool:
-        return field in self._spans or field in self._numbers
+    def spans(self, field: int, kind: int = _DELIMITED) -> list[slice]:
+        return self._spans.get(field << 3 | kind, [])
 
-    def spans(self, field: int) -> list[slice]:
-        return self._spans.get(field, [])
+    def integer(self, field: int, bits: int = 64) -> int:
+        """An int64 or, with 32 `bits`, an int32."""
+        spans = self.spans(field, _VARINT)
+        return self._signed(spans[-1], bits) if spans else 0
 
-    def integer(self, field: int) -> int:
-        return self._numbers.get(field, [0])[-1]
+    def has_integer(self, field: int) -> bool:
+        return bool(self.spans(field, _VARINT))
+
+    def enum(self, field: int, count: int) -> int:
+        """Its values are 0 to `count` - 1. Any other is passed over."""
+        values = (self._signed(span, 32) for span in reversed(self.spans(field, _VARINT)))
+        return next((value for value in values if 0 <= value < count), 0)
 
     def integers(self, field: int) -> Array:
-        """A repeated integer field, packed or not, as int64."""
-        if field in self._spans:
-            return _packed_varints(self._joined(field))
-        return np.array(self._numbers.get(field, ()), np.int64)
+        """A repeated integer field, as int64."""
+        if not self.spans(field):
+            return np.array([self._signed(span, 64) for span in self.spans(field, _VARINT)], np.int64)
+        if any(span.stop > span.start and self._data[span.stop - 1] >= 128 for span in self.spans(field)):
+            raise damaged("a list of integers ends inside a number")
+        return _packed_varints(self._joined(self._repeated(field, _VARINT)))
 
-    def floats(self, field: int, dtype: DTypeLike = "<f4") -> Array:
-        data = self._joined(field)
-        if len(data) % np.dtype(dtype).itemsize:
+    def real(self, field: int) -> float:
+        spans = self.spans(field, _FIXED32)
+        return float(np.frombuffer(self._data[spans[-1]], "<f4")[0]) if spans else 0.0
+
+    def float_spans(self, field: int, itemsize: int) -> list[slice]:
+        """Where a repeated field of floats or doubles lies."""
+        spans = self._repeated(field, _FIXED_KINDS[itemsize])
+        if any((span.stop - span.start) % itemsize for span in spans):
             raise damaged("a list of floats ends inside a number")
-        return np.frombuffer(data, dtype)
+        return spans
+
+    def floats(self, field: int) -> Array:
+        return self.octets(self.float_spans(field, 4)).view("<f4")
+
+    def octets(self, spans: list[slice]) -> Array:
+        return np.frombuffer(self._joined(spans), np.uint8)
 
     def texts(self, field: int) -> list[str]:
         return [self._data[span].decode(errors="backslashreplace") for span in self.spans(field)]
 
     def text(self, field: int) -> str:
-        return self.texts(field)[-1] if field in self._spans else ""
+        return self.texts(field)[-1] if self.spans(field) else ""
 
     def messages(self, field: int) -> list[Message]:
         return [Message(self._data, span) for span in self.spans(field)]
 
     def message(self, field: int) -> Message:
-        """An absent message is an empty one."""
-        return Message(self._data, self._spans.get(field, [slice(0, 0)])[-1])
+        """One that is given twice is merged, and an absent one is empty."""
+        return Message(self._data, *self.spans(field))
 
-    def _joined(self, field: int) -> bytes:
-        return b"".join(self._data[span] for span in self.spans(field))
+    def one_of(self, delimited: Sequence[int], integers: Sequence[int] = ()) -> int | None:
+        """Which field of a `oneof` is set. Setting one clears the others, so what came earlier is dropped."""
+        keys = [field << 3 | _DELIMITED for field in delimited] + [field << 3 for field in integers]
+        given = sorted((self._spans[key][-1].start, key) for key in keys if key in self._spans)
+        if not given:
+            return None
+        chosen = given.pop()[1]
+        if given:
+            self._spans[chosen] = [span for span in self._spans[chosen] if span.start > given[-1][0]]
+        return chosen >> 3
+
+    def _scan(self, at: int, end: int) -> None:
+        data = self._data
+        groups: list[int] = []  # ONNX has none, so they are unknown fields, as is all that is in them.
+        while at < end:
+            key, start = _varint(data, at, end)
+            field, kind = key >> 3, key & 7
+            closes_no_group = kind == _GROUP_END and groups[-1:] != [field]
+            if not 0 < field < 1 << 29 or kind > _FIXED32 or closes_no_group:
+                raise damaged(f"byte {at} starts no field")
+            if kind == _VARINT:
+                at = _varint(data, start, end)[1]
+            elif kind == _DELIMITED:
+                size, start = _varint(data, start, end)
+                at = start + size
+            else:
+                at = start + _FIXED_BYTES.get(kind, 0)
+            if at > end:
+                raise damaged(f"the field at byte {start} runs past the end")
+            if kind == _GROUP_START:
+                groups.append(field)
+            elif kind == _GROUP_END:
+                groups.pop()
+            elif not groups:
+                self._spans.setdefault(key, []).append(slice(start, at))
+        if groups:
+            raise damaged(f"a group is still open at byte {end}")
+
+    def _signed(self, span: slice, bits: int) -> int:
+        number = _varint(self._data, span.start, span.stop)[0] & (1 << bits) - 1
+        return number - (number >> bits - 1 << bits)
+
+    def _repeated(self, field: int, kind: int) -> list[slice]:
+        """Numbers may come one by one, in packed runs, or both ways in turn. Their bytes are the same."""
+        return sorted(self.spans(field, kind) + self.spans(field), key=lambda span: span.start)
+
+    def _joined(self, spans: list[slice]) -> bytes:
+        return b"".join(self._data[span] for span in spans)
 
 
 def _varint(data: Buffer, at: int, end: int) -> tuple[int, int]:
@@ -100,12 +157,12 @@ def _varint(data: Buffer, at: int, end: int) -> tuple[int, int]:
 
 def _packed_varints(data: bytes) -> Array:
     octets = np.frombuffer(data, np.uint8)
-    if data and data[-1] >= 128:
-        raise damaged("a list of integers ends inside a number")
     ends = np.flatnonzero(octets < 128)
     lengths = np.diff(ends, prepend=-1)
+    if lengths.max(initial=0) > 10:
+        raise damaged("a number in a list of integers does not end")
     numbers = np.zeros(len(ends), np.uint64)
-    for back in range(min(10, lengths.max(initial=0))):
+    for back in range(lengths.max(initial=0)):
         longer = lengths > back
         numbers[longer] = numbers[longer] << 7 | octets[ends[longer] - back] & 127
     return numbers.view(np.int64)
