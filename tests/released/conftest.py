@@ -1,0 +1,1 @@
+from plugins.conftest import site  # noqa: F401

@@ -1,0 +1,3 @@
+import armpy_core as armpy
+
+net = armpy.load("mnist.onnx", precision="float16")
