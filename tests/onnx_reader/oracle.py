@@ -55,12 +55,19 @@ def run(model, feeds, backend="ref"):
         return list(net.run(feeds).values())
 
 
-def assert_close(actual, expected, tolerance=1e-5):
-    """Floats may differ by `tolerance` times the largest expected value, or times 1 if that is more."""
+def largest(array):
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def assert_close(actual, expected, tolerance=1e-5, residue=0):
+    """Floats may differ by `tolerance` times the largest expected value.
+
+    Where terms cancel, their rounding errors stay: `residue` allows for that much more.
+    """
     for ours, theirs in zip(actual, expected, strict=True):
         if theirs.dtype.kind == "f":
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, strict=True)
+            allowed = tolerance * largest(theirs) + residue
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, strict=True)
         else:
             np.testing.assert_array_equal(ours, theirs, strict=True)
 

@@ -11,9 +11,7 @@ class RandomGraph:
     def __init__(self, seed):
         self._rng = np.random.default_rng(seed)
         self._nodes, self._constants = [], {}
-        self.feeds = {
-            "x": self._noise(self._pick(1, 2), self._pick(1, 3, 4, 8), *self._rng.integers(1, 10, 2))
-        }
+        self.feeds = {"x": self._input()}
         self._shapes = {"x": self.feeds["x"].shape}
         steps = [getattr(self, name) for name in dir(self) if name.startswith("_add_")]
         steps += [self._add_conv, self._add_binary, self._add_activation] * 3
@@ -26,6 +24,9 @@ class RandomGraph:
         read = {name for node in self._nodes for name in node.input}
         outputs = [name for name in list(self._shapes)[1:] if every_value or name not in read]
         return model_of(self._nodes, self.feeds, outputs, self._constants)
+
+    def _input(self):
+        return self._noise(self._pick(1, 2), self._pick(1, 3, 4, 8), *self._rng.integers(1, 10, 2))
 
     def _pick(self, *choices):
         return choices[self._rng.integers(len(choices))]

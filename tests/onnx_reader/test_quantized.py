@@ -60,8 +60,10 @@ def assert_static_quantization(float_model, backend, form, activations, per_chan
     settings = {"quant_format": form, "activation_type": activations, "per_channel": per_channel}
     # Without VNNI, ONNX Runtime's sums of full-range products saturate.
     quantization.quantize_static(float_model, path, Calibration(), reduce_range=True, **settings)
-    # A tie that rounds the other way moves a result by a step, which is 1/255 of its range.
-    assert_close(run_on_integers(path, backend), session(path).run(None, FEEDS), tolerance=2 / 255)
+    # A tie that rounds the other way moves a result by a step.
+    graph = onnx.load(path).graph
+    (step,) = (numpy_helper.to_array(x) for x in graph.initializer if x.name == graph.node[-1].input[1])
+    assert_close(run_on_integers(path, backend), session(path).run(None, FEEDS), residue=2 * step)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
