@@ -1,7 +1,18 @@
 """The operator set: each operator's shape rule beside its meaning, and the builder that applies them."""
 
-from armpy_core.ops import composites, elementwise, heavy, movement, reductions
+from armpy_core.ops import composites, elementwise, heavy, movement, recurrent, reductions, selection
 from armpy_core.ops.builder import GraphBuilder
 from armpy_core.ops.registry import OPS, Op
 
-__all__ = ["OPS", "GraphBuilder", "Op", "composites", "elementwise", "heavy", "movement", "reductions"]
+__all__ = [
+    "OPS",
+    "GraphBuilder",
+    "Op",
+    "composites",
+    "elementwise",
+    "heavy",
+    "movement",
+    "recurrent",
+    "reductions",
+    "selection",
+]

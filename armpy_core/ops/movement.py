@@ -94,25 +94,25 @@ def _concat(first: TensorInfo, *rest: TensorInfo, axis: int) -> Inferred:
     return _moved(first, (*before, sum(x.shape[axis] for x in (first, *rest)), *after)), {"axis": axis}
 
 
-def _positions(indices: Array, size: int) -> Array:
+def clamped_positions(indices: Array, size: int) -> Array:
     return np.asarray(np.clip(np.where(indices < 0, indices.astype(np.int64) + size, indices), 0, size - 1))
 
 
-def _require_indices(indices: TensorInfo, size: int) -> None:
+def require_indices(indices: TensorInfo, size: int) -> None:
     require(indices.dtype in (np.int32, np.int64), "indices must be int32 or int64")
     require(size or not indices.size, "there is nothing to index")
 
 
-@define("gather", lambda x, indices, axis: np.take(x, _positions(indices, x.shape[axis]), axis))
+@define("gather", lambda x, indices, axis: np.take(x, clamped_positions(indices, x.shape[axis]), axis))
 def _gather(x: TensorInfo, indices: TensorInfo, *, axis: int = 0) -> Inferred:
     """`np.take`. A negative index counts from the end; one that is still outside is clamped."""
     axis = axis_of(axis, len(x.shape))
-    _require_indices(indices, x.shape[axis])
+    require_indices(indices, x.shape[axis])
     return _moved(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :]), {"axis": axis}
 
 
 def _scatter_rows(x: Array, indices: Array, updates: Array, combine: str) -> Array:
-    result, rows = x.copy(), _positions(indices, len(x))
+    result, rows = x.copy(), clamped_positions(indices, len(x))
     if combine == "replace":
         # NumPy does not promise which of several writes to one row stays.
         distinct, from_end = np.unique(rows[::-1], return_index=True)
@@ -130,7 +130,7 @@ def _scatter(
     mul, minimum or maximum. Indices are one-dimensional, and read as in `gather`.
     """
     require(x.shape and len(indices.shape) == 1, "the data needs rows, and the indices one axis")
-    _require_indices(indices, x.shape[0])
+    require_indices(indices, x.shape[0])
     require(
         (updates.shape, updates.dtype) == (indices.shape + x.shape[1:], x.dtype), "the updates do not fit"
     )

@@ -31,6 +31,27 @@ column for each schedule, as on PoCL. On a device without doubles it declines fl
 
 `python tests/kit/operator_table.py` writes this page.
 """
+SECTIONS = {"armpy_core.ops.recurrent": "Recurrent layers", "armpy_core.ops.selection": "Selection"}
+NOTES = {
+    "Recurrent layers": """Backends of hook API 2 are offered these whole. Others, and those that decline, get
+the steps one by one, so that their plans grow with the sequence.
+
+| Tensor | Shape |
+|---|---|
+| `x`, the input times its weights, plus the bias | [steps, batch, directions, gates * units] |
+| `weights` | [directions, units, gates * units] |
+| `h` and `cell`, the first states | [batch, directions, units] |
+| The int32 lengths, always the last input | [batch] |
+| The result: every step's `h`, then the last states | [steps + states, batch, directions, units] |
+
+There are one or two directions, and `reverse` and `activations` have an entry for each. A step beyond a
+sequence's length gives zeros and keeps the state. `clip` limits the input of every activation. An activation
+is (name, alpha, beta), with ONNX's meaning: `sigmoid`, `tanh`, `relu`, `softsign`, `softplus`, `leaky_relu`,
+`thresholded_relu`, `elu`, `hard_sigmoid`, `affine` or `scaled_tanh`.
+""",
+    "Selection": """Backends of hook API 2 are offered these. If none takes one, the core runs it on the host.
+""",
+}
 
 
 def answer(backend, graph):
@@ -53,6 +74,8 @@ def types(op, graphs):
 
 
 def section(op):
+    if title := SECTIONS.get(op.infer.__module__):
+        return title
     if op.decompose:
         return "Composites"
     if not op.evaluate:
@@ -73,9 +96,9 @@ def page():
                 )
     headings = ["Operator", "Meaning", "Attributes", "Types", *BACKENDS]
     text = INTRODUCTION
-    for title in ("Elementwise", "Movement and reductions", "Products and pooling", "Composites"):
+    for title in ("Elementwise", "Movement and reductions", "Products and pooling", "Composites", *NOTES):
         table = [headings, ["---"] * len(headings), *(rows[op] for op in OPS if section(OPS[op]) == title)]
-        text += f"\n## {title}\n\n"
+        text += f"\n## {title}\n\n" + (f"{NOTES[title]}\n" if title in NOTES else "")
         text += "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |\n" for row in table)
     return text
 

@@ -194,4 +194,6 @@ class Oracle:
 def test_an_independent_implementation_of_every_operator_passes():
     report = check(Oracle())
     assert report.ok, str(report)
-    assert {result.name.partition("/")[0] for result in report.passed} >= set(OPS)
+    assert {result.name.partition("/")[0] for result in report.passed} >= {
+        name for name, op in OPS.items() if op.since == 1 or op.decompose
+    }

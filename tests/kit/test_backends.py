@@ -10,7 +10,13 @@ PRECISIONS = ["float32", "float16"]
 
 def require_pass(report):
     assert report.ok, str(report)
-    assert not report.declined, "\n".join(map(str, report.declined))
+    # cl leaves this one to the host.
+    declined = [
+        each
+        for each in report.declined
+        if (report.backend, each.name.partition("/")[0]) != ("cl", "non_max_suppression")
+    ]
+    assert not declined, "\n".join(map(str, declined))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -140,6 +140,11 @@ class Translator:
             result = by_operator(b, *inputs)
             return by_body(b, *inputs) if result is NotImplemented else result
 
+        if operator.then:
+            # A model can be cut only between calls.
+            between = tuple(self._names.fresh(f"{scoped.name}/{word}") for word in ("padded", "count"))
+            first = Call(scoped.name, scoped.inputs, between, lower)
+            return [first, Call(scoped.name, between, scoped.outputs, operator.then)]
         if node.operator == "DequantizeLinear":
             self._dequantizers[scoped.outputs[0]] = scoped
         return [

@@ -6,9 +6,9 @@ from flatbuffers import flexbuffers
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
+from armpy_core.ops.selection import surviving_boxes
 from armpy_core.quantization import dequantize
 from armpy_core.readers.model import Lowering, OnHost
-from armpy_core.readers.shared.ranking import surviving_boxes
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.tflite.file import Options
 from armpy_core.readers.tflite.operator import Operator, custom

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from armpy_core.graph import Array, Tensor
+from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
-from armpy_core.readers.model import Lowering, OnHost
+from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import gather_nd, slice_axes
-from armpy_core.readers.shared.ranking import top_positions
 from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
 
@@ -104,13 +103,9 @@ def _select_v2(b: Lowering, op: Operator, condition: Tensor, x: Tensor, y: Tenso
 
 
 @builtin("TOPK_V2")
-def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> OnHost:
+def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> list[Tensor]:
     count = int_of(b, k)
     require(x.ndim and 0 <= count <= x.shape[-1], f"{x.info} has no {count} largest elements")
     require(len(op.outputs) == 2, "needs two outputs")
-
-    def compute(run: object, values: Array, _: Array) -> tuple[Array, Array]:
-        order = top_positions(values, count)
-        return np.take_along_axis(values, order, -1), order.astype(op.outputs[1].dtype)
-
-    return OnHost(compute)
+    order = b.top_k(x, k=count)
+    return [b.gather_along(x, order), b.cast(order, dtype=op.outputs[1].dtype)]

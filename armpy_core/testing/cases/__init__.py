@@ -8,7 +8,16 @@ from functools import cache
 
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph
-from armpy_core.testing.cases import composites, elementwise, graphs, movement, products, reductions
+from armpy_core.testing.cases import (
+    composites,
+    elementwise,
+    graphs,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    selection,
+)
 from armpy_core.testing.cases.draft import Case
 
 
@@ -49,7 +58,7 @@ def _pattern(keyword: str) -> str:
 @cache
 def _families() -> list[dict[str, Case]]:
     families = []
-    for module in (elementwise, movement, reductions, products, composites, graphs):
+    for module in (elementwise, movement, reductions, products, composites, recurrent, selection, graphs):
         cases = list(module.cases())
         families.append({case.name: case for case in cases})
         assert len(families[-1]) == len(cases), f"two cases of {module.__name__} have one name"

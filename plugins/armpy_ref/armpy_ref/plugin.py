@@ -20,7 +20,7 @@ from armpy_core.backend import (
     hookimpl,
     numpy_function,
 )
-from armpy_ref import kernels, memory
+from armpy_ref import kernels, memory, recurrent
 
 _DEVICE = f"NumPy {np.__version__}"
 _HEAVY: dict[str, Callable[..., Array]] = {
@@ -28,6 +28,7 @@ _HEAVY: dict[str, Callable[..., Array]] = {
     "conv2d": kernels.conv2d,
     "max_pool2d": kernels.max_pool2d,
     "sum_pool2d": kernels.sum_pool2d,
+    **recurrent.LAYERS,
 }
 
 

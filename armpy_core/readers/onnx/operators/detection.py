@@ -1,4 +1,4 @@
-"""Operators on boxes. How much each reads depends on the boxes, so they run on the host."""
+"""Operators on boxes. How much a pooling reads depends on the boxes, so it runs on the host."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,15 @@ from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering, OnHost, RunModel
 from armpy_core.readers.onnx.operators.common import counting, one_of
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.ranking import surviving_boxes
 from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import int_of
 
 
-@operator("NonMaxSuppression")
+def _selected_boxes(b: Lowering, rows: Tensor, count: Tensor) -> Tensor:
+    return b.cast(b.slice(rows, starts=(1, 0), shape=(int_of(b, count), 3)), dtype=np.int64)
+
+
+@operator("NonMaxSuppression", then=_selected_boxes)
 def _non_max_suppression(
     b: Lowering,
     boxes: Tensor,
@@ -25,39 +29,15 @@ def _non_max_suppression(
     score_threshold: Tensor | None = None,
     *,
     center_point_box: int = 0,
-) -> OnHost:
-    fits = scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
-    require(fits, "the boxes and the scores do not fit")
-
-    def compute(
-        run: RunModel,
-        boxes: Array,
-        scores: Array,
-        count: Array | None = None,
-        iou: Array | None = None,
-        score: Array | None = None,
-    ) -> list[Array]:
-        most, overlap, least = _given(count, 0), _given(iou, 0), _given(score, None)
-        first, second = boxes[..., :2], boxes[..., 2:]
-        if center_point_box:
-            first, second = first - second / 2, first + second / 2
-        lows, highs = np.minimum(first, second), np.maximum(first, second)
-        selected = []
-        for image, label in np.ndindex(scores.shape[:2]):
-            own = scores[image, label]
-            ranked = np.arange(len(own)) if least is None else np.flatnonzero(own > least)
-            ranked = ranked[np.argsort(-own[ranked], kind="stable")]
-            selected += [
-                (image, label, box)
-                for box in surviving_boxes(lows[image], highs[image], ranked, most, overlap)
-            ]
-        return [np.array(selected, np.int64).reshape(-1, 3)]
-
-    return OnHost(compute)
-
-
-def _given(x: Array | None, default: Any) -> Any:
-    return default if x is None or not x.size else x.item()
+) -> list[Tensor]:
+    require(scores.ndim == 3, "the scores need three axes")
+    count = min(max(int_of(b, most), 0), scores.shape[2]) if most and most.size else 0
+    overlap, least = (
+        b.reshape(x, shape=()) if x and x.size else None for x in (iou_threshold, score_threshold)
+    )
+    thresholds = filter(None, [overlap or b.constant(0, np.float32), least])
+    rows = b.non_max_suppression(boxes, scores, *thresholds, most=count, centred=center_point_box)
+    return [rows, b.slice(rows, starts=(0, 0), shape=(1, 1))]
 
 
 @operator("RoiAlign", since=16)

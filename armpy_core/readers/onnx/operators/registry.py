@@ -16,7 +16,8 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from armpy_core.errors import ModelError, UnsupportedError
-from armpy_core.readers.model import Lowered
+from armpy_core.graph import Tensor
+from armpy_core.readers.model import Lowered, Lowering
 
 NEWEST_OPSET = 29
 
@@ -29,6 +30,7 @@ class Operator:
     since: int
     lower: Callable[..., Any]
     passes_to: Callable[..., Any] | None = None
+    then: Callable[[Lowering, Tensor, Tensor], Lowered] | None = None
 
     def bind(
         self, inputs: Sequence[str], outputs: Sequence[str], attributes: Mapping[str, Any]
@@ -68,15 +70,19 @@ _OPERATORS: dict[str, list[Operator]] = {}
 
 
 def operator(
-    name: str, since: int = 1, passes_to: Callable[..., Any] | None = None
+    name: str,
+    since: int = 1,
+    passes_to: Callable[..., Any] | None = None,
+    then: Callable[[Lowering, Tensor, Tensor], Lowered] | None = None,
 ) -> Callable[[_Lower], _Lower]:
     """Decorate the lowering of `name`, for opsets from `since` until another lowering takes over.
 
-    One that takes `**attributes` names the function that it passes them to.
+    One that takes `**attributes` names the function that it passes them to. One whose own work
+    decides the size of its output returns a padded result and a count, which `then` makes the output of.
     """
 
     def register(lower: _Lower) -> _Lower:
-        _OPERATORS.setdefault(name, []).append(Operator(name, since, lower, passes_to))
+        _OPERATORS.setdefault(name, []).append(Operator(name, since, lower, passes_to, then))
         return lower
 
     return register

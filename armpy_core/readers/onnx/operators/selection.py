@@ -1,12 +1,12 @@
-"""Operators that sort or select by value. They run on the host."""
+"""Operators that sort or select by value. All but TopK run on the host."""
 
 import numpy as np
 
 from armpy_core.graph import Array, Tensor
-from armpy_core.ops.registry import axis_of, require
+from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowered, Lowering, OnHost, RunModel
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.ranking import top_positions
+from armpy_core.readers.shared.values import int_of
 
 
 @operator("NonZero")
@@ -28,16 +28,10 @@ def _compress(b: Lowering, x: Tensor, condition: Tensor, *, axis: int | None = N
 @operator("TopK")
 def _top_k(
     b: Lowering, x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> OnHost:
-    size = x.shape[axis_of(axis, x.ndim)]
-
-    def compute(run: RunModel, data: Array, given: Array | None = None) -> list[Array]:
-        count = k if isinstance(k, int) else int(np.asarray(given).item())
-        require(0 <= count <= size, f"cannot take {count} of {size} elements")
-        indices = top_positions(data, count, axis, bool(largest)).astype(np.int64)
-        return [np.take_along_axis(data, indices, axis), indices]
-
-    return OnHost(compute)
+) -> list[Tensor]:
+    count = int_of(b, k) if isinstance(k, Tensor) else k
+    indices = b.top_k(x, k=count, axis=axis, largest=largest)
+    return [b.gather_along(x, indices, axis=axis), indices]
 
 
 @operator("Unique")

@@ -51,13 +51,17 @@ class Source(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch."""
+    """The arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch.
+
+    With `rounds` it is launched that many times, and `get_global_id(len(groups))` tells which this is.
+    """
 
     source: Source
     buffers: tuple[Memory, ...]
     numbers: bytes
     groups: tuple[int, ...]
     group_size: int
+    rounds: int = 1
 
     @property
     def argument_bytes(self) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import partial
 
@@ -34,6 +34,7 @@ class Launcher:
         )
         check(status.value)
         self._launch: tuple[object, ...] = ()
+        self._rounds, self._offset = 1, (c_size_t * 0)()
 
     def __del__(self) -> None:
         if self._kernel:
@@ -46,27 +47,44 @@ class Launcher:
         return size.value
 
     def aim(
-        self, buffers: Sequence[cl.Buffer], numbers: bytes, groups: Sequence[int], group_size: int
+        self,
+        buffers: Sequence[cl.Buffer],
+        numbers: bytes,
+        groups: Sequence[int],
+        group_size: int,
+        rounds: int = 1,
     ) -> Launcher:
         """`numbers`, if there are any, are the last argument."""
         for i, buffer in enumerate(buffers):
             check(_library.clSetKernelArg(self._kernel, i, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
         if numbers:
             check(_library.clSetKernelArg(self._kernel, len(buffers), c_size_t(len(numbers)), numbers))
+        groups = groups if rounds == 1 else (*groups, 1)
         sizes, (first, *others) = c_size_t * len(groups), groups
+        self._rounds, self._offset = rounds, sizes()
         ranges = sizes(first * group_size, *others), sizes(group_size, *[1] * len(others))
-        self._launch = (self._kernel, len(groups), None, *ranges, 0, None)
+        self._launch = (self._kernel, len(groups), None if rounds == 1 else self._offset, *ranges, 0, None)
         return self
 
     def enqueuer(self, queue: cl.CommandQueue) -> Callable[[], int]:
         """It returns a status for `check`, and runs no Python code, which would slow each launch."""
-        return partial(_enqueue, c_void_p(queue.int_ptr), *self._launch, None)
+        enqueue = partial(_enqueue, c_void_p(queue.int_ptr), *self._launch, None)
+        return enqueue if self._rounds == 1 else lambda: max((enqueue() for _ in self._each_round()), key=abs)
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
         event = c_void_p()
         check(_enqueue(c_void_p(queue.int_ptr), *self._launch, byref(event)))
         assert event.value
         return cl.Event.from_int_ptr(event.value, retain=False)
+
+    def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        """One for each round."""
+        return [self.enqueue_with_event(queue) for _ in self._each_round()]
+
+    def _each_round(self) -> Iterator[None]:
+        for number in range(self._rounds):
+            self._offset[-1] = number
+            yield
 
 
 def check(status: int) -> None:

@@ -38,6 +38,7 @@ class KernelWorkload(Workload):
                 launch.numbers,
                 launch.groups,
                 launch.group_size,
+                launch.rounds,
             )
             for program, buffers, launch in compiled
         ]
@@ -53,7 +54,7 @@ class KernelWorkload(Workload):
                 check(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        return [launcher.enqueue_with_event(queue) for launcher in self._launchers]
+        return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:

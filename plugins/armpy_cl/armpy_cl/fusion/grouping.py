@@ -21,6 +21,7 @@ _MOST_OPERANDS = 12
 
 _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
 _READ_ONCE = ("concat", "pad", "matmul", "conv2d")  # A product packs its second operand first.
+_READ_OFTEN = ("attention", "top_k")
 _FEW_CHANNELS = 4
 
 
@@ -156,7 +157,7 @@ class _Kernel:
         )
         for x in node.inputs:
             is_repeated = 1 < x.size < node.output.size and node.op not in _READ_ONCE
-            if is_shared_view or is_repeated or node.op == "attention" or len(node.inputs) > MOST_PARTS:
+            if is_shared_view or is_repeated or node.op in _READ_OFTEN or len(node.inputs) > MOST_PARTS:
                 self._views_only.add(x)
             if producer := self._graph.producer(x):
                 heapq.heappush(self._candidates, -self._order[producer])

@@ -6,7 +6,18 @@ from armpy_cl.codegen.formulas import ELEMENTWISE_OPS
 from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import VIEW_OPS
-from armpy_cl.kernels import attention, convolution, maps, matmul, pairs, reductions, scans, windows
+from armpy_cl.kernels import (
+    attention,
+    convolution,
+    maps,
+    matmul,
+    pairs,
+    recurrent,
+    reductions,
+    scans,
+    selection,
+    windows,
+)
 from armpy_cl.kernels.leads import Lead
 from armpy_cl.target import Target
 from armpy_core.backend import Node
@@ -24,6 +35,9 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     **dict.fromkeys(("softmax", "layer_norm"), reductions.plan_normalization),
     **dict.fromkeys(reductions.COMBINATIONS, reductions.plan),
     **dict.fromkeys(("argmax", "argmin", "cumsum"), scans.plan),
+    **dict.fromkeys(recurrent.GATES, recurrent.plan),
+    "top_k": selection.plan_top_k,
+    "gather_along": selection.plan_gather_along,
 }
 
 
