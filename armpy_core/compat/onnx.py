@@ -14,7 +14,6 @@ import onnx
 from onnx.backend import base
 
 import armpy_core as armpy
-from armpy_core.compat._outputs import listed_outputs
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -22,6 +21,7 @@ __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "ru
 class BackendRep(base.BackendRep):
     def __init__(self, network: armpy.Network) -> None:
         self.network = network
+        self._listed_outputs = list(network.outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes one array, a list in the model's order, or a dict. Index the result by position or name."""
@@ -33,7 +33,7 @@ class BackendRep(base.BackendRep):
                 )
             inputs = dict(zip(self.network.inputs, arrays, strict=True))
         results = self.network.run({name: np.asarray(array) for name, array in inputs.items()})
-        names = listed_outputs(self.network)
+        names = self._listed_outputs
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
 
@@ -54,7 +54,11 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise armpy.UnsupportedError(f"the device must be 'CPU', not {device!r}: choose with `backends`")
-        return BackendRep(armpy.load(model, **kwargs))
+        prepared = BackendRep(armpy.load(model, **kwargs))
+        if isinstance(model, onnx.ModelProto):
+            # A graph may list an output twice.
+            prepared._listed_outputs = [value.name for value in model.graph.output]
+        return prepared
 
     @classmethod
     def run_model(

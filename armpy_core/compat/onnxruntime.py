@@ -13,7 +13,6 @@ from armpy_core import Network
 from armpy_core.compat._errors import BadArgument
 from armpy_core.compat._networks import Choice
 from armpy_core.compat._ort_values import IOBinding, OrtValue, type_name
-from armpy_core.compat._outputs import listed_outputs
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers import read
@@ -135,8 +134,9 @@ class InferenceSession:
         self._source, self._choice = path_or_bytes, _choice(providers, provider_options)
         model = read(path_or_bytes)
         self._header, self._defaults = model.header, {name: x.info for name, x in model.defaults.items()}
+        self._output_names = model.header.output_names or tuple(model.outputs)
         self.network: Network = self._choice.load(model)
-        self._input_names, self._output_names = [*model.inputs, *model.defaults], [*model.outputs]
+        self._input_names = [*model.inputs, *model.defaults]
 
     def run(
         self,
@@ -151,7 +151,7 @@ class InferenceSession:
             results = self.network.run(feeds)
         except InputError as error:
             raise BadArgument(str(error)) from None
-        return [results[name] for name in output_names or listed_outputs(self.network)]
+        return [results[name] for name in output_names or self._output_names]
 
     def run_with_ort_values(
         self,
@@ -172,7 +172,7 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         by_name = {arg.name: arg for arg in _node_args(self.network.outputs)}
-        return [by_name[name] for name in listed_outputs(self.network)]
+        return [by_name[name] for name in self._output_names]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         # Before IR version 4 every weight had to be listed as an input.
