@@ -30,10 +30,11 @@ def armpy_devices() -> Sequence[str]:
 
 
 @_hookspec
-def armpy_open(options: Mapping[str, Any], precision: str) -> Device:
+def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> Device:
     """Open a device for one network, or raise an error that gives the cause and the cure.
 
     `precision` is "float32", or "float16" if float32 tensors may be stored in half their size.
+    `thread_limit` is the most threads to compute on, if the device is a CPU. It is there since API 2.
     Without this hook the device is a plain `Device`, and there are no options.
     """
     raise NotImplementedError

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -45,8 +47,9 @@ class Backend:
         self.is_engine = not self._implemented.isdisjoint({"armpy_claim", "armpy_compile"})
         options = dict(options)
         self._declined = _operator_names(options.pop("decline", ()))
+        thread_limit = self._thread_limit(options.pop("thread_limit", None))
         if "armpy_open" in self._implemented:
-            self.device = self._open(options, precision)
+            self.device = self._open(options, precision, thread_limit)
         elif options:
             raise InputError(f"backend {name!r} has no option {next(iter(options))!r}")
         else:
@@ -190,9 +193,22 @@ class Backend:
         except Exception as error:
             raise self.failure(error, doing) from error
 
-    def _open(self, options: Mapping[str, Any], precision: str) -> Device:
+    def _thread_limit(self, limit: object) -> int | None:
+        """None if it limits nothing on this machine."""
+        if limit is None:
+            return None
+        if type(limit) is not int or limit < 1:
+            raise InputError(f"the option 'thread_limit' is a number from 1 up, not {limit!r}")
+        if limit >= (os.cpu_count() or 1):
+            return None
+        if not any("thread_limit" in each.argnames for each in self._hooks.armpy_open.get_hookimpls()):
+            message = f"backend {self.name!r} may use more threads than {limit}: it takes no thread_limit"
+            warnings.warn(message, stacklevel=2)
+        return limit
+
+    def _open(self, options: Mapping[str, Any], precision: str, thread_limit: int | None) -> Device:
         try:
-            answer = self._hooks.armpy_open(options=options, precision=precision)
+            answer = self._hooks.armpy_open(options=options, precision=precision, thread_limit=thread_limit)
         except (Exception, SystemExit) as error:
             # Without options the caller has made no mistake, and other backends must still get their turn.
             if isinstance(error, InputError) and options:

@@ -29,8 +29,9 @@ def load(
 ) -> Network:
     """Load an ONNX or TFLite model, or a Graph.
 
-    `backends` are names or plugin objects in order of preference, and no other is used. By default every
-    usable backend takes part, the fastest first. `options` has each backend's options under its name.
+    `backends` are names or plugin objects in order of preference, and no other is used. By default they are
+    those in the variable ARMPY_BACKENDS, or else all that are usable, the fastest first.
+    `options` has each backend's options under its name.
     `precision="float16"` lets backends store float32 tensors in half their size.
     `outputs` names the tensors to return in place of the model's own outputs, from anywhere in its graph.
     `signature` picks one of a TFLite file's. `keep_state` carries its variable tensors from run to run.

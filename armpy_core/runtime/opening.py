@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,8 +38,9 @@ def open_engine(model: Model, settings: Settings, progress: Progress | None = No
     try:
         if settings.outputs is not None:
             model = _with_outputs(model, settings.outputs)
-        _open_all(opened, settings.backends, settings.options, settings.precision)
-        return Engine(model, opened, settings.keep_state, progress, warn_of_fallback=not settings.backends)
+        wanted = _from_environment() if settings.backends is None else settings.backends
+        _open_all(opened, wanted, settings.options, settings.precision)
+        return Engine(model, opened, settings.keep_state, progress, warn_of_fallback=not wanted)
     except BaseException:
         release_all([*(backend.close for backend in opened), model.close])
         raise
@@ -52,6 +54,14 @@ def usable_backends() -> list[str]:
         return [backend.name for backend in opened]
     finally:
         release_all(backend.close for backend in opened)
+
+
+def _from_environment() -> list[str] | None:
+    names = os.environ.get("ARMPY_BACKENDS", "").replace(",", " ").split()
+    installed = list(dict.fromkeys(plugin.name for plugin in plugins())) if names else []
+    if unknown := [name for name in names if name.partition(":")[0] not in installed]:
+        raise BackendError(f"ARMPY_BACKENDS names {unknown[0]!r}, but the backends are {installed}")
+    return names or None
 
 
 def _with_outputs(model: Model, names: Sequence[str]) -> Model:

@@ -70,3 +70,19 @@ def test_an_unusable_backend_is_a_warning_by_default_and_an_error_if_named():
 def test_with_no_backend_the_error_says_what_to_install():
     with pytest.raises(armpy.BackendError, match=r"armpy-cl.*armpy-ref"):
         armpy.load(MODEL)
+
+
+def test_the_environment_chooses_where_the_code_does_not(monkeypatch):
+    register(Rated("fast", 10))
+    register(Rated("picky", 5, {"neg"}))
+    register(Rated("slow", 0))
+    monkeypatch.setenv("ARMPY_BACKENDS", "picky, slow")
+    net = armpy.load(MODEL)
+    assert list(net.backends) == ["picky", "slow"]
+    run(net, 2)
+    assert list(armpy.load(MODEL, ["fast"]).backends) == ["fast"]
+    monkeypatch.setenv("ARMPY_BACKENDS", "")
+    assert list(armpy.load(MODEL).backends) == ["fast", "picky", "slow"]
+    monkeypatch.setenv("ARMPY_BACKENDS", "fats")
+    with pytest.raises(armpy.BackendError, match="ARMPY_BACKENDS names 'fats'"):
+        armpy.load(MODEL)

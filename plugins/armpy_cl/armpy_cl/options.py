@@ -11,13 +11,14 @@ import pyopencl as cl
 
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
+from armpy_cl.device.threads import limited
 from armpy_cl.tuning import store
 from armpy_core import InputError
 
 _OPTIONS = ("device", "context", "schedule", "matrix_units", "tuning")
 
 
-def open_device(options: Mapping[str, Any], precision: str) -> ClDevice:
+def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {', '.join(_OPTIONS)} and decline")
     context, schedule = options.get("context"), options.get("schedule")
@@ -45,4 +46,4 @@ def open_device(options: Mapping[str, Any], precision: str) -> ClDevice:
         matrix_units=matrix_units and hardware.has_matrix_units,
         tuned=tuned,
     )
-    return ClDevice(hardware, target, tuning_file)
+    return ClDevice(hardware, target, tuning_file, limited(hardware, thread_limit))

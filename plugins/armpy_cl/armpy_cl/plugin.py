@@ -29,8 +29,8 @@ def armpy_devices() -> list[str]:
 
 
 @hookimpl
-def armpy_open(options: Mapping[str, Any], precision: str) -> ClDevice:
-    return open_device(options, precision)
+def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
+    return open_device(options, precision, thread_limit)
 
 
 @hookimpl

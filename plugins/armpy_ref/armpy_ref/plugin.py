@@ -1,5 +1,6 @@
 """The hooks of the backend `ref`."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -32,6 +33,22 @@ _HEAVY: dict[str, Callable[..., Array]] = {
 }
 
 
+class NumPyDevice(Device):
+    def __init__(self, thread_limit: int | None) -> None:
+        super().__init__(_DEVICE, speed=0)
+        self.unmet_limit = thread_limit
+
+    def warn_of_threads(self, node: Node) -> None:
+        """Once, and only for products: the rest of NumPy works on the calling thread."""
+        if self.unmet_limit and node.op.endswith(("matmul", "conv2d", "attention")):
+            warnings.warn(
+                f"backend 'ref' may use more threads than {self.unmet_limit}: NumPy has one pool of threads "
+                "for the whole process, whose size OMP_NUM_THREADS sets",
+                stacklevel=2,
+            )
+            self.unmet_limit = None
+
+
 @hookimpl
 def armpy_backend() -> BackendInfo:
     return BackendInfo("ref", api_version=2)
@@ -43,10 +60,10 @@ def armpy_devices() -> list[str]:
 
 
 @hookimpl
-def armpy_open(options: Mapping[str, Any]) -> Device:
+def armpy_open(options: Mapping[str, Any], thread_limit: int | None) -> NumPyDevice:
     if options:
         raise InputError(f"backend 'ref' has no option {next(iter(options))!r}")
-    return Device(_DEVICE, speed=0)
+    return NumPyDevice(thread_limit)
 
 
 @hookimpl
@@ -75,6 +92,8 @@ def armpy_create_workload(
 ) -> HostWorkload:
     function = _function(node)
     assert function
+    if isinstance(device, NumPyDevice):
+        device.warn_of_threads(node)
     # Overflow and division by zero have defined results.
     return HostWorkload(device, node, np.errstate(all="ignore")(function), inputs, outputs)
 

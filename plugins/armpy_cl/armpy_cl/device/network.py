@@ -16,9 +16,12 @@ from armpy_core.backend import Array, Device, Tensor
 
 
 class ClDevice(Device):
-    def __init__(self, hardware: Hardware, target: Target, tuning_file: Path | None) -> None:
+    def __init__(
+        self, hardware: Hardware, target: Target, tuning_file: Path | None, cores: cl.Device
+    ) -> None:
         super().__init__(hardware.name, speed=10 if hardware.is_cpu else 100)
         self.hardware, self.target, self.tuning_file = hardware, target, tuning_file
+        self.cores = cores  # What queues run on: the whole device, or a part of it.
         self._zeros: dict[int, cl.Buffer] = {}
         self._wrapped: dict[tuple[int, bool], tuple[weakref.ref[Array], cl.Buffer]] = {}
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 class Queue(Allocator):
     def __init__(self, device: ClDevice) -> None:
-        self.hardware = device.hardware
-        self.queue = cl.CommandQueue(self.hardware.context, self.hardware.device)
+        self.hardware, self._cores = device.hardware, device.cores
+        self.queue = cl.CommandQueue(self.hardware.context, device.cores)
         self._transfers: list[cl.Event] = []
         self._scratch: list[cl.Buffer] = []
 
@@ -63,4 +63,4 @@ class Queue(Allocator):
     @cached_property
     def _profiling(self) -> cl.CommandQueue:
         properties = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self.hardware.context, self.hardware.device, properties)
+        return cl.CommandQueue(self.hardware.context, self._cores, properties)
