@@ -16,21 +16,40 @@ from armpy_core.compat._networks import Choice
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import Model
-from armpy_core.readers.tflite.file import File, FileTensor
+from armpy_core.readers.tflite.file import File
+from armpy_core.readers.tflite.tensors import FileTensor
 from armpy_core.readers.tflite.translation import public_names
+from armpy_core.readers.tflite.variables import RESOURCE_PREFIX
 
 
 class Subgraph:
-    """`inputs` and `outputs` give each public name's tensor index. `graph` has the file's own order."""
+    """`inputs` and `outputs` give each public name's tensor index. `graph` has the file's own order.
 
-    def __init__(self, model: Model, file: File, key: str | None, choice: Choice, keep_all: bool) -> None:
+    `resources` has the values of the resource variables. All subgraphs of an interpreter share them, and they
+    outlast a resize and `reset_variables`, so they are inputs and outputs of the network, and not its state.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        file: File,
+        key: str | None,
+        choice: Choice,
+        keep_all: bool,
+        resources: dict[str, Array],
+    ) -> None:
         names = file.signature(key)
         self.graph = graph = file.subgraph(names.subgraph)
         self.tensors = tensors = graph.tensors
         self.inputs = public_names(graph, names.inputs, graph.inputs)
         self.outputs = public_names(graph, names.outputs, graph.outputs)
         self._results = (_intermediates(model, tensors) if keep_all else {}) | self.outputs
-        self._model, self._choice = model, choice
+        shared = {name: entry for name, entry in model.state.items() if name.startswith(RESOURCE_PREFIX)}
+        own = {name: entry for name, entry in model.state.items() if name not in shared}
+        self._model, self._choice = replace(model, state=own), choice
+        self._resources, self._next_values = resources, {name: later for name, (later, _) in shared.items()}
+        for name, (_, first) in shared.items():
+            resources.setdefault(name, np.array(first))
         self._shapes: dict[int, Shape] = {}
         self._arrays: dict[int, Array] = {}
         self._network: Network | None = None
@@ -78,20 +97,10 @@ class Subgraph:
     def allocate(self) -> None:
         if self._network:
             return
-        inputs = {
-            name: TensorInfo(self._shape(i), self.tensors[i].info.dtype, self.tensors[i].info.quantization)
-            for name, i in self.inputs.items()
-        }
-        try:
-            model = replace(self._model, inputs=inputs)
-            network = self._choice.load(model, outputs=list(self._results), keep_state=True)
-        except ModelError as error:
-            if not self._shapes:
-                raise
-            raise BadCall(f"the model cannot take {', '.join(map(str, inputs.values()))}: {error}") from None
+        network = self._load()
         for name, info in network.outputs.items():
             # An output whose rank only a run can tell is given as a scalar.
-            if info.shape and all(isinstance(size, int) for size in info.shape):
+            if name in self._results and info.shape and all(isinstance(size, int) for size in info.shape):
                 self._shapes[self._results[name]] = info.shape
         self._arrays = {
             i: np.zeros(self._shape(i), self.tensors[i].info.dtype)
@@ -129,13 +138,37 @@ class Subgraph:
     def invoke(self) -> None:
         if not self._network:
             raise BadCall("the tensors have no memory yet: call allocate_tensors() first")
-        results = self._network.run({name: self._arrays[i] for name, i in self.inputs.items()})
+        resources = self._own_resources()
+        # An assignment may have given a variable another shape.
+        if any(x.shape != self._network.inputs[name].shape for name, x in resources.items()):
+            earlier, self._network = self._network, self._load()
+            earlier.close()
+        results = self._network.run({name: self._arrays[i] for name, i in self.inputs.items()} | resources)
+        self._resources.update((name, results[later]) for name, later in self._next_values.items())
         for name, i in self._results.items():
             self._arrays[i], self._shapes[i] = results[name], results[name].shape
 
     def reset_variables(self) -> None:
         if self._network:
             self._network.reset_state()
+
+    def _load(self) -> Network:
+        inputs = {
+            name: TensorInfo(self._shape(i), self.tensors[i].info.dtype, self.tensors[i].info.quantization)
+            for name, i in self.inputs.items()
+        }
+        resources = {name: TensorInfo(x.shape, x.dtype) for name, x in self._own_resources().items()}
+        try:
+            model = replace(self._model, inputs=inputs | resources)
+            outputs = [*self._results, *self._next_values.values()]
+            return self._choice.load(model, outputs=outputs, keep_state=True)
+        except ModelError as error:
+            if not self._shapes:
+                raise
+            raise BadCall(f"the model cannot take {', '.join(map(str, inputs.values()))}: {error}") from None
+
+    def _own_resources(self) -> dict[str, Array]:
+        return {name: self._resources[name] for name in self._next_values}
 
     def _shape(self, tensor_index: int) -> Shape:
         return self._shapes.get(tensor_index, self.tensors[tensor_index].info.shape)

@@ -61,6 +61,7 @@ class Interpreter:
         except ModelError as error:
             raise BadModel(str(error)) from None
         self._files, self._file = files, File(files.model)
+        self._resources: dict[str, Array] = {}
         self._main = self._subgraph(model, self._file.main_key)
         self._runners: dict[str, SignatureRunner] = {}
 
@@ -117,7 +118,7 @@ class Interpreter:
         return self._runners[key]
 
     def _subgraph(self, model: Model, key: str | None) -> Subgraph:
-        return Subgraph(model, self._file, key, self._choice, self._keep_all)
+        return Subgraph(model, self._file, key, self._choice, self._keep_all, self._resources)
 
 
 class SignatureRunner:

@@ -84,7 +84,7 @@ def test_damaged_custom_options_are_a_model_error():
 def enormous():
     huge, x = 2**31 - 1, fed(np.ones((1, 2, 2, 1), np.float32))
     window = {"FilterHeight": huge, "FilterWidth": huge, "StrideH": 1, "StrideW": 1}
-    sequence = lstm(Draw(0), "float32")
+    sequence = lstm(Draw(0), "int8")
     sequence.inputs[0].shape = (4, 2**20, 6)
     return [
         Op("RANGE", [const(bound, np.int64) for bound in (0, 2**60, 1)], [Spec("int64")]),

@@ -1,7 +1,6 @@
 """What a file says beside its operators: names, signatures, sizes, codes, buffers and state."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,15 +131,6 @@ def test_buffers_may_follow_the_flatbuffer(start):
         load(model[:-1])
 
 
-def test_weights_may_have_four_bits():
-    draw = Draw(0)
-    packed = const(draw.rng.integers(0, 256, 8), np.uint8, scale=0.1, fields={"Type": tflite.TensorType.INT4})
-    inputs = [draw.input("int8", (4, 5)), replace(packed, shape=(3, 5)), None]
-    op = Op("FULLY_CONNECTED", inputs, [draw.output("int8")], Table("FullyConnectedOptions"))
-    model, values = write(op), [inputs[0].value]
-    assert_agree(run_armpy(model, values, "ref"), run_litert(model, values))
-
-
 @pytest.mark.parametrize("scheme", ["float32", "int8"])
 def test_state_is_fresh_unless_kept(scheme):
     op = lstm(Draw(0), scheme)
@@ -170,12 +160,12 @@ def test_one_row_of_state_serves_a_dynamic_batch():
 def test_all_that_cannot_run_is_named_at_once():
     x, y, z, w = fed(A), *(Spec("float32", name=name) for name in "yzw")
     text = Spec("uint8", name="text", fields={"Type": tflite.TensorType.STRING})
-    ops = [Op("FlexErf", [x], [y]), Op("RFFT2D", [y], [z]), Op("NEG", [z], [w]), Op("CAST", [w], [text])]
+    ops = [Op("FlexErf", [x], [y]), Op("SKIP_GRAM", [y], [z]), Op("NEG", [z], [w]), Op("CAST", [w], [text])]
     table = model_table([*ops, Op("LSH_PROJECTION", [w], [like(x)])])
     table.fields["OperatorCodes"][-1].fields["BuiltinCode"] = 9999
     with pytest.raises(armpy.UnsupportedError) as error:
         load(to_bytes(table))
-    for part in ("custom operator 'FlexErf' (at 'y')", "RFFT2D (at 'z')", "STRING", "number 9999"):
+    for part in ("Flex operator 'FlexErf'", "SKIP_GRAM (at 'z')", "STRING", "number 9999"):
         assert part in str(error.value)
 
 

@@ -8,15 +8,18 @@ import pytest
 from tflite_reader.cases import CASES
 from tflite_reader.cases.draw import QUANTIZED, Draw
 from tflite_reader.cases.elementwise import unit_interval
+from tflite_reader.cases.variables import accumulator
 from tflite_reader.oracle import DYNAMIC_RANGE_ERROR, FLOAT_ERROR, assert_agree, run_armpy, run_litert
 from tflite_reader.writer import Op, Spec, Table, feeds, ints, write
 
 from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM
+from armpy_core.readers.tflite.scope import STRUCTURAL
 
 # Each kernel takes a while to compile, so the default run has only these on cl.
 SAMPLE = {"CONV_2D-int8-1", "DEPTHWISE_CONV_2D-uint8-1", "FULLY_CONNECTED-int8-0", "QUANTIZE-float32-int8-0"}
-# The reference kernels lack MediaPipe's operator, and leave the last channel out of the normalizing window.
-NOT_IN_REFERENCE = {"Convolution2DTransposeBias", "LOCAL_RESPONSE_NORMALIZATION"}
+# The reference kernels lack MediaPipe's operator and weights in blocks, and leave the last channel out of
+# the normalizing window.
+NOT_IN_REFERENCE = ("Convolution2DTransposeBias", "FULLY_CONNECTED-blocks", "LOCAL_RESPONSE_NORMALIZATION")
 
 
 def error_allowed(name):
@@ -27,7 +30,8 @@ def error_allowed(name):
 def test_ref_agrees_with_litert(name):
     op = CASES[name]
     model, inputs = write(op), list(feeds(op).values())
-    expected = run_litert(model, inputs, "AUTO" if op.kind in NOT_IN_REFERENCE else "BUILTIN_REF")
+    in_reference = not name.startswith(NOT_IN_REFERENCE)
+    expected = run_litert(model, inputs, "BUILTIN_REF" if in_reference else "AUTO")
     assert_agree(run_armpy(model, inputs, "ref"), expected, error_allowed(name))
 
 
@@ -74,5 +78,6 @@ def test_a_whole_quantized_network_is_identical(dtype, backend):
 def test_every_operator_has_a_case_and_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
     listed = re.findall(r"`(\w+)`", manual.split("## Operators")[1].split("\n## ")[0])
-    assert {op.kind for op in CASES.values()} == {*BUILTIN, *CUSTOM} == set(listed)
+    tested = {op.kind for op in (*CASES.values(), *accumulator())}
+    assert tested == {*BUILTIN, *CUSTOM, *STRUCTURAL} == set(listed)
     assert CASES.keys() >= SAMPLE

@@ -6,6 +6,9 @@ import flatbuffers
 import numpy as np
 import tflite
 
+# What the schema has gained since the bindings were made.
+NEWER_CODES = {"STABLEHLO_CASE": 209, "StablehloCaseOptions": 23}
+
 
 @dataclass(eq=False)
 class Spec:
@@ -19,6 +22,7 @@ class Spec:
     value: np.ndarray | None = None
     constant: bool = False
     name: str | None = None
+    blocks: tuple = ()  # (the Spec of a scale for each block, the size of a block)
     fields: dict = field(default_factory=dict)  # Set as they are in the schema's Tensor table.
 
 
@@ -33,6 +37,15 @@ class Op:
     intermediates: tuple = ()
 
 
+@dataclass(eq=False)
+class Graph:
+    """A subgraph. It may be the value of an option, where it stands for its number."""
+
+    inputs: list
+    ops: list
+    outputs: list
+
+
 class Table:
     """A table of the schema, with fields named as its accessors are."""
 
@@ -44,6 +57,18 @@ class Table:
         getattr(tflite, f"{self.kind}Start")(builder)
         for name, value in values.items():
             getattr(tflite, f"{self.kind}Add{name}")(builder, value)
+        return builder.EndObject()
+
+
+class NewTable(Table):
+    """One that the bindings lack. It has integers and vectors, given in the schema's order."""
+
+    def write(self, builder):
+        values = [_write(builder, value) for value in self.fields.values()]
+        builder.StartObject(len(values))
+        for slot, (given, value) in enumerate(zip(self.fields.values(), values, strict=True)):
+            add = builder.PrependInt32Slot if isinstance(given, int) else builder.PrependUOffsetTRelativeSlot
+            add(slot, value, 0)
         return builder.EndObject()
 
 
@@ -79,9 +104,9 @@ def ints(value):
     return const(value, np.int32)
 
 
-def tensors_of(ops):
-    listed = (x for op in ops for x in (*op.inputs, *op.outputs, *op.intermediates))
-    return list(dict.fromkeys(x for x in listed if x is not None))
+def tensors_of(ops, others=()):
+    listed = [x for op in ops for x in (*op.inputs, *op.outputs, *op.intermediates) if x is not None]
+    return list(dict.fromkeys([*listed, *others, *(x.blocks[0] for x in listed if x.blocks)]))
 
 
 def feeds(*ops):
@@ -97,17 +122,20 @@ def model_table(*subgraphs, outputs=None, signatures=None):
     """Each subgraph is a list of Ops, whose last gives its outputs. `signatures` maps a key to
     (subgraph number, {name: input}, {name: output}).
     """
-    buffers, kinds = [Table("Buffer")], list(dict.fromkeys(op.kind for ops in subgraphs for op in ops))
-    graphs = []
-    for ops in subgraphs:
-        tensors = tensors_of(ops)
+    buffers, kinds, graphs = [Table("Buffer")], [], []
+    listed = [
+        Graph([*filter(_is_fed, tensors_of(ops))], ops, outputs or ops[-1].outputs) for ops in subgraphs
+    ]
+    # The list grows by the subgraphs that options name.
+    for graph in listed:
+        tensors = tensors_of(graph.ops, [*graph.inputs, *graph.outputs])
         graphs.append(
             Table(
                 "SubGraph",
-                Tensors=[_tensor(x, i, buffers) for i, x in enumerate(tensors)],
-                Inputs=_indices(tensors, filter(_is_fed, tensors)),
-                Outputs=_indices(tensors, outputs or ops[-1].outputs),
-                Operators=[_operator(op, kinds, tensors) for op in ops],
+                Tensors=[_tensor(x, tensors, buffers) for x in tensors],
+                Inputs=_indices(tensors, graph.inputs),
+                Outputs=_indices(tensors, graph.outputs),
+                Operators=[_operator(op, kinds, tensors, listed) for op in graph.ops],
             )
         )
     definitions = [_signature(key, subgraphs, *entry) for key, entry in (signatures or {}).items()]
@@ -131,7 +159,7 @@ def _indices(tensors, chosen):
     return np.array([-1 if x is None else tensors.index(x) for x in chosen], np.int32)
 
 
-def _tensor(x, index, buffers):
+def _tensor(x, tensors, buffers):
     if x.constant:
         buffers.append(Table("Buffer", Data=x.value.tobytes()))
     quantization = None
@@ -141,8 +169,11 @@ def _tensor(x, index, buffers):
         quantization = Table(
             "QuantizationParameters", Scale=scales, ZeroPoint=zeros, QuantizedDimension=x.axis
         )
+    if x.blocks:
+        details = NewTable("Blocks", Scales=tensors.index(x.blocks[0]), ZeroPoints=-1, BlockSize=x.blocks[1])
+        quantization = Table("QuantizationParameters", DetailsType=2, Details=details)
     fields = {
-        "Name": x.name or f"t{index}",
+        "Name": x.name or f"t{tensors.index(x)}",
         "Shape": np.array(x.shape, np.int32),
         "Type": getattr(tflite.TensorType, np.dtype(x.dtype).name.upper()),
         "Buffer": len(buffers) - 1 if x.constant else 0,
@@ -151,22 +182,36 @@ def _tensor(x, index, buffers):
     return Table("Tensor", **fields | x.fields)
 
 
-def _operator(op, kinds, tensors):
-    builtin = op.options if isinstance(op.options, Table) else None
+def _number(items, item):
+    if item not in items:
+        items.append(item)
+    return items.index(item)
+
+
+def _options(table, graphs):
+    def numbered(value):
+        if isinstance(value, tuple):
+            return np.int32([numbered(graph) for graph in value])
+        return _number(graphs, value) if isinstance(value, Graph) else value
+
+    table = type(table)(table.kind, **{name: numbered(value) for name, value in table.fields.items()})
+    union = "BuiltinOptions" if hasattr(tflite.BuiltinOptions, table.kind) else "BuiltinOptions2"
+    return {union: table, f"{union}Type": (vars(getattr(tflite, union)) | NEWER_CODES)[table.kind]}
+
+
+def _operator(op, kinds, tensors, graphs):
     return Table(
         "Operator",
-        OpcodeIndex=kinds.index(op.kind),
+        OpcodeIndex=_number(kinds, op.kind),
         Inputs=_indices(tensors, op.inputs),
         Outputs=_indices(tensors, op.outputs),
         Intermediates=_indices(tensors, op.intermediates),
-        BuiltinOptions=builtin,
-        BuiltinOptionsType=builtin and getattr(tflite.BuiltinOptions, builtin.kind),
-        CustomOptions=None if builtin else op.options,
+        **(_options(op.options, graphs) if isinstance(op.options, Table) else {"CustomOptions": op.options}),
     )
 
 
 def _code(kind):
-    code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
+    code = (vars(tflite.BuiltinOperator) | NEWER_CODES).get(kind, tflite.BuiltinOperator.CUSTOM)
     return Table(
         "OperatorCode",
         DeprecatedBuiltinCode=min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),

@@ -10,6 +10,7 @@ from armpy_core.errors import InputError
 from armpy_core.readers.model import Model
 from armpy_core.readers.tflite import (  # noqa: F401
     binary,
+    complex_numbers,
     conversion,
     convolution,
     detection,
@@ -24,6 +25,7 @@ from armpy_core.readers.tflite import (  # noqa: F401
     resize,
     softmax,
     unary,
+    variables,
 )
 from armpy_core.readers.tflite.file import File
 from armpy_core.readers.tflite.translation import translate
@@ -44,4 +46,4 @@ def read_tflite(data: bytes, signature: str | None = None) -> Model:
         "signature": signature or "",
         "signatures": json.dumps(names),
     }
-    return translate(file.subgraph(chosen.subgraph), chosen, metadata)
+    return translate(file, chosen, metadata)

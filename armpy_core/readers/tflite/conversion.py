@@ -17,6 +17,12 @@ def _cast(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     return label(b, x, op.output)
 
 
+@builtin("DENSIFY")
+def _densify(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    """Sparse tensors are made dense as the file is read."""
+    return x
+
+
 @builtin("DEQUANTIZE")
 def _dequantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     return b.cast(x, dtype=np.float32) if is_float(x.dtype) else b.dequantize(x)

@@ -39,6 +39,9 @@ class Operator:
 BUILTIN: dict[str, Lower] = {}
 CUSTOM: dict[str, tuple[Lower, Callable[[bytes], Options]]] = {}
 
+# The forms for complex numbers. Each is first given a list that says which inputs are complex.
+COMPLEX: dict[str, Lower] = {}
+
 # The positions of the inputs that an operator overwrites. Its lowering gives them after its outputs.
 UPDATED_INPUTS: dict[str, Shape] = {}
 
