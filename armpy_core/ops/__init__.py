@@ -1,6 +1,15 @@
 """The operator set: each operator's shape rule beside its meaning, and the builder that applies them."""
 
-from armpy_core.ops import composites, elementwise, heavy, movement, recurrent, reductions, selection
+from armpy_core.ops import (
+    composites,
+    elementwise,
+    heavy,
+    movement,
+    quantized,
+    recurrent,
+    reductions,
+    selection,
+)
 from armpy_core.ops.builder import GraphBuilder
 from armpy_core.ops.registry import OPS, Op
 
@@ -12,6 +21,7 @@ __all__ = [
     "elementwise",
     "heavy",
     "movement",
+    "quantized",
     "recurrent",
     "reductions",
     "selection",

@@ -6,7 +6,7 @@ from armpy_core.passes.rewriter import rewrite
 
 # Transposes that only move axes of size 1 must sink with the rest before they become reshapes.
 _PASSES = (
-    (*algebra.RULES, *broadcasts.RULES, *composites.RULES, *transposes.RULES),
+    (*algebra.RULES, *broadcasts.RULES, *composites.RULES, integers.move_stored_values, *transposes.RULES),
     (*algebra.RULES, *convolutions.RULES, *integers.RULES, transposes.as_reshape),
 )
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from armpy_core.graph import Node, Tensor
+from armpy_core.ops.quantized.layers import fits_a_layer
 from armpy_core.passes.rewriter import Rewriter, rule
 
+_MOVES = ("reshape", "transpose", "slice", "broadcast", "gather", "pad")
 _LOOK_BACK = 4  # Nodes: enough for a clamp and a zero point.
 
 
@@ -34,6 +36,28 @@ def _cancel_zero_point(b: Rewriter, node: Node) -> Tensor | None:
     if is_narrowing and is_same and x.shape == node.output.shape and zero.value.item() == term.value.item():
         return b.cast(x, dtype=node.output.dtype, quantization=node.output.info.quantization)
     return None
+
+
+@rule("quantize")
+def move_stored_values(b: Rewriter, node: Node) -> Tensor | None:
+    """Values that only move between a dequantization and its inverse can move as they are stored."""
+    moves, x = [], node.inputs[0]
+    while (move := b.made_by(x, *_MOVES)) and b.is_private(x) and move.attrs.get("value", 0) == 0:
+        moves.append(move)
+        x = move.inputs[0]
+    source, quantization = b.made_by(x, "dequantize"), node.attrs["quantization"]
+    if not (source and source.attrs["quantization"] == quantization):
+        return None
+    y = source.inputs[0]
+    if y.dtype != node.output.dtype or not fits_a_layer(y.dtype, quantization):
+        return None
+    # Beyond these a real value would overflow float32, or a device might flush it to zero.
+    if not 2**-120 < quantization.scale[0] < 2**120:
+        return None
+    for move in reversed(moves):
+        zero = {"value": quantization.zero_point[0]} if move.op == "pad" else {}
+        y = b.apply(move.op, y, *move.inputs[1:], **{**move.attrs, **zero})
+    return y
 
 
 def _bounds(b: Rewriter, x: Tensor, depth: int) -> tuple[int, int]:

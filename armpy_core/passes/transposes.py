@@ -13,7 +13,13 @@ from armpy_core.passes.rewriter import Rewriter, rule
 
 _TO_CHANNELS_FIRST = (0, 3, 1, 2)
 _ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise]
-_REDUCTIONS = [name for name in OPS if name.startswith("reduce_")] + ["argmax", "argmin", "cumsum"]
+_REDUCTIONS = [name for name in OPS if name.startswith("reduce_")] + [
+    "argmax",
+    "argmin",
+    "cumsum",
+    "quantized_mean",
+]
+_CONCATENATIONS = ["concat", "quantized_concat"]
 _ALONG_AXES = ["pad", "slice", "broadcast", "gather", "batch_norm", "quantize", "dequantize"]
 
 
@@ -72,7 +78,7 @@ def _moved_attributes(attrs: dict[str, Any], perm: Shape) -> dict[str, Any]:
     return attrs
 
 
-@rule(*_ELEMENTWISE, "concat")
+@rule(*_ELEMENTWISE, *_CONCATENATIONS)
 def _sink_through_operands(b: Rewriter, node: Node) -> Tensor | None:
     rank = node.output.ndim
     transposes = [t for x in node.inputs if x.ndim == rank and (t := b.made_by(x, "transpose"))]
@@ -84,7 +90,7 @@ def _sink_through_operands(b: Rewriter, node: Node) -> Tensor | None:
     if not all(_costs_nothing(b, x, undo) for x in node.inputs):
         # Transposing another operand instead pays only if a convolution is likely to follow.
         is_image = perm == _TO_CHANNELS_FIRST and _moves_data(leader.inputs[0].shape, perm)
-        if not is_image or (node.op != "concat" and leader.output.size < node.output.size):
+        if not is_image or (node.op not in _CONCATENATIONS and leader.output.size < node.output.size):
             return None
     operands = [_undone(b, x, undo) if x.ndim else x for x in node.inputs]
     return b.transpose(b.apply(node.op, *operands, **_moved_attributes(dict(node.attrs), perm)), perm=perm)
@@ -100,7 +106,7 @@ def _sink_through_first_input(b: Rewriter, node: Node) -> Tensor | None:
     return b.transpose(b.apply(node.op, inner.inputs[0], *node.inputs[1:], **attrs), perm=perm)
 
 
-@rule("softmax")
+@rule("softmax", "quantized_softmax")
 def _sink_through_softmax(b: Rewriter, node: Node) -> Tensor | None:
     """Backends are quickest on the last axis, so a softmax that has it keeps it."""
     inner, axis = b.made_by(node.inputs[0], "transpose"), node.attrs["axis"]

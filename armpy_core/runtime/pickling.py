@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -73,16 +73,20 @@ def _unpack_graph(packed: Mapping[str, Any]) -> Graph:
 
 
 def _pack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _pack_quantization(value) if key == "quantization" else value for key, value in attrs.items()
-    }
+    return _with_quantizations(_pack_quantization, attrs)
 
 
 def _unpack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: Quantization(*value) if key == "quantization" and value else value
-        for key, value in attrs.items()
-    }
+    return _with_quantizations(lambda packed: Quantization(*packed), attrs)
+
+
+def _with_quantizations(convert: Callable[[Any], Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    converted = dict(attrs)
+    if attrs.get("quantization"):
+        converted["quantization"] = convert(attrs["quantization"])
+    if "input_quantizations" in attrs:
+        converted["input_quantizations"] = tuple(map(convert, attrs["input_quantizations"]))
+    return converted
 
 
 def _pack_quantization(quantization: Quantization | None) -> tuple[Any, ...] | None:

@@ -12,6 +12,10 @@ from armpy_core.backend.opened import Backend
 from armpy_core.backend.partitions import acyclic_groups, is_view, subgraph
 from armpy_core.errors import ArmpyError, FallbackWarning
 from armpy_core.graph import Graph, Node, Tensor
+from armpy_core.ops import OPS
+from armpy_core.ops.quantized import LAYERS
+from armpy_core.passes.layers import split_layers
+from armpy_core.readers.graphs import unfused
 
 
 class Step(NamedTuple):
@@ -23,11 +27,13 @@ class Step(NamedTuple):
 class Placement:
     """`steps` are in running order. `views` maps each reshaped tensor to the one whose memory it is.
 
+    `graph` is what was placed, which has pieces for the quantized layers that no backend takes whole.
     `refusals` has, for a node of the graph or a piece of one, the reason of each backend that declined it.
     `failures` has the errors of compilers whose groups went to other backends.
     """
 
     backends: Sequence[Backend]
+    graph: Graph
     steps: list[Step] = field(default_factory=list)
     views: dict[Tensor, Tensor] = field(default_factory=dict)
     refusals: dict[Node, dict[str, str]] = field(default_factory=dict)
@@ -49,6 +55,21 @@ class Placement:
             self.refusals.setdefault(node, {})[engine.name] = group
             order.remove(engine)
         return steps
+
+    def _takes_whole(self, layer: Node) -> bool:
+        """Whether a backend takes a quantized layer, and no earlier one prefers its pieces."""
+        reasons: dict[Backend, str] = {}
+        for backend in self.backends:
+            if reason := backend.refusal(layer):
+                reasons[backend] = reason
+            elif reasons and any(_prefers_pieces(other, decompose(layer) or ()) for other in reasons):
+                break
+            else:
+                return True
+        # The last backend runs the pieces anyway, and one of API 1 was never asked.
+        asked = [x for x in self.backends[:-1] if x in reasons and x.info.api_version >= OPS[layer.op].since]
+        self.refusals[layer] = {backend.name: reasons[backend] for backend in asked}
+        return False
 
     def _offer(self, node: Node, backends: Sequence[Backend]) -> list[Step]:
         """The steps for one node or its pieces. There are none, and a problem is noted, if none takes it."""
@@ -99,8 +120,14 @@ class Placement:
 
 
 def place(graph: Graph, backends: Sequence[Backend]) -> Placement:
-    placement = Placement(backends)
+    placement = Placement(backends, graph)
+    layers = [node for node in graph.nodes if node.op in LAYERS]
+    taken = dict.fromkeys(filter(placement._takes_whole, layers))
+    if len(taken) < len(layers):
+        graph = placement.graph = split_layers(graph, kept=taken)
     whole, owners = _assign_all(placement, graph)
+    if taken and not placement.problems and not taken.keys() <= set(unfused(whole.nodes)):
+        whole, owners = _simplify_given_back(placement, whole, owners)
     if placement.problems:
         return placement
     for backend, nodes in _segments(whole, owners, backends):
@@ -143,6 +170,21 @@ def _assign_all(placement: Placement, graph: Graph) -> tuple[Graph, dict[Node, B
             else:
                 again = [placement._offer(s.node, backends) if s.node in left else [s] for s in own]
                 steps[node] = [step for each in again for step in each]
+
+
+def _simplify_given_back(
+    placement: Placement, whole: Graph, owners: dict[Node, Backend]
+) -> tuple[Graph, dict[Node, Backend]]:
+    """Layers that an engine accepted and then left were split one by one, and have not met the passes."""
+    kept = {node: owners[node] for node in whole.nodes if node.subgraph or node.op in LAYERS}
+    others = [backend for backend in placement.backends if not backend.is_engine]
+    steps = [
+        step
+        for node in split_layers(whole, kept).nodes
+        for step in ([Step(kept[node], node)] if node in kept else placement._offer_or_view(node, others))
+    ]
+    owners = {node: backend for backend, node in steps}
+    return Graph(whole.inputs, whole.outputs, tuple(owners)), owners
 
 
 def _prefers_pieces(backend: Backend, pieces: Sequence[Node]) -> bool:

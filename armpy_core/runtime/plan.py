@@ -34,8 +34,8 @@ class Plan:
         self, graph: Graph, backends: Sequence[Backend], problems: Sequence[tuple[str, str]] = ()
     ) -> None:
         """Raises one UnsupportedError for `problems` and all that no backend takes."""
-        self.graph = graph
         self.placement = place(graph, backends)
+        self.graph = self.placement.graph
         self.steps = self.placement.steps
         self.root = self.placement.root
         self.ports = [] if self.placement.problems else self._output_ports()

@@ -97,7 +97,7 @@ class _Survey(Watcher):
                     fates[name] = "merged" if heir else "view"
                     places[name] = places[heir] if heir else []
             for node, refusals in stage.plan.placement.refusals.items():
-                declined[node.name] |= refusals
+                declined[node.name] = refusals | declined[node.name]
         reports = []
         for name in _distinct([*(call.name for call in self._model.calls), *fates]):
             backends = _distinct(self.workloads[i].backend for i in places[name])

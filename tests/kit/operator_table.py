@@ -6,6 +6,7 @@ from pathlib import Path
 
 from armpy_core.backend.opened import open_plugin
 from armpy_core.ops import OPS
+from armpy_core.ops.quantized import LAYERS
 from armpy_core.runtime.placement import place
 from armpy_core.testing import load_case
 from armpy_core.testing.cases import select
@@ -33,6 +34,10 @@ column for each schedule, as on PoCL. On a device without doubles it declines fl
 """
 SECTIONS = {"armpy_core.ops.recurrent": "Recurrent layers", "armpy_core.ops.selection": "Selection"}
 NOTES = {
+    "Quantized layers": """Backends of hook API 2 are offered these whole, with 8-bit tensors at their edges.
+Each also has the attributes `input_quantizations`, `quantization`, `dtype`, `bounds` and `rounding`, which
+[Quantized layers](quantized.md) explains.
+""",
     "Recurrent layers": """Backends of hook API 2 are offered these whole. Others, and those that decline, get
 the steps one by one, so that their plans grow with the sequence.
 
@@ -74,6 +79,8 @@ def types(op, graphs):
 
 
 def section(op):
+    if op.name in LAYERS:
+        return "Quantized layers"
     if title := SECTIONS.get(op.infer.__module__):
         return title
     if op.decompose:

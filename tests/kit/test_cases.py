@@ -66,7 +66,7 @@ def test_a_sample_follows_its_seed_and_draws_from_every_family():
 def test_keywords_match_parts_of_names_and_a_whole_name_matches_itself():
     assert select(["add/float32/1,1"]) == ["add/float32/1,1"]
     chosen = select(["conv2d/*depthwise", "cumsum"])
-    assert {name.partition("/")[0] for name in chosen} == {"conv2d", "cumsum"}
+    assert {name.partition("/")[0] for name in chosen} == {"conv2d", "quantized_conv2d", "cumsum"}
     assert all("depthwise" in name or "cumsum" in name for name in chosen)
 
 

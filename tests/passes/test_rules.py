@@ -171,6 +171,20 @@ case(
 )
 
 
+def requantized(name, ops, move, scale=0.02):
+    def build(b, x):
+        y = move(b, b.dequantize(b.quantize(x, dtype="int8", quantization=armpy.Quantization(0.02, 5))))
+        return b.quantize(y, dtype="int8", quantization=armpy.Quantization(scale, 5))
+
+    case(name, f"quantize {ops}", build)
+
+
+BORDER = [(0, 0), (1, 1), (1, 2), (0, 0)]
+requantized("stored values move", "pad transpose", lambda b, x: swap(b, b.pad(x, pads=BORDER)))
+requantized("moved to another scale", "dequantize pad quantize", lambda b, x: b.pad(x, pads=BORDER), 0.03)
+requantized("padded with ones", "dequantize pad quantize", lambda b, x: b.pad(x, pads=BORDER, value=1))
+
+
 def graph_of(name):
     shape, build, _ = CASES[name]
     b = armpy.GraphBuilder()

@@ -11,6 +11,7 @@ from tflite_reader.oracle import run_armpy
 from tflite_reader.writer import Op, Spec, Table, const, fed, feeds, write
 
 import armpy_core as armpy
+from armpy_core.passes.layers import split_layers
 from armpy_core.readers import read
 from armpy_core.readers.model import Lowering
 
@@ -66,8 +67,8 @@ def test_float16_weights_fold(backend):
 @pytest.mark.parametrize("scheme", ["uint8", "int8", "int16", "dynamic-range"])
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"])
 def test_products_are_summed_in_integers(kind, scheme):
-    nodes = lowered(write(CASES[f"{kind}-{scheme}-0"])).nodes
-    assert [node.output.dtype.kind for node in nodes if node.op in ("conv2d", "matmul")] == ["i"]
+    nodes = split_layers(lowered(write(CASES[f"{kind}-{scheme}-0"])), kept=()).nodes
+    assert {node.output.dtype.kind for node in nodes if node.op in ("conv2d", "matmul")} == {"i"}
     assert scheme == "dynamic-range" or all(node.output.dtype.kind != "f" for node in nodes)
 
 

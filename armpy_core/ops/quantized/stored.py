@@ -55,11 +55,13 @@ def to_scale(b: GraphBuilder, steps: Tensor, source: TensorInfo, target: TensorI
     return steps if ratio == 1 else rescale(b, steps, multiplier(ratio))
 
 
-def store(b: GraphBuilder, steps: Tensor, output: TensorInfo, bounds: Bounds = UNBOUNDED) -> Tensor:
-    """Add the zero point to int32 steps of the output's scale, and clamp to its type and to real bounds."""
+def store(
+    b: GraphBuilder, steps: Tensor, output: TensorInfo, bounds: tuple[int, int] | None = None
+) -> Tensor:
+    """Add the zero point to int32 steps of the output's scale, and clamp to stored bounds, or to its type."""
     zero = zero_of(output)
     # Added last, the zero point cancels with the next operator's `centred`.
-    steps = clamp(b, steps, *(bound - zero for bound in stored_range(output, bounds)))
+    steps = clamp(b, steps, *(bound - zero for bound in bounds or stored_range(output)))
     return label(b, b.add(steps, zero) if zero else steps, output)
 
 
@@ -68,6 +70,7 @@ def label(b: GraphBuilder, x: Tensor, info: TensorInfo) -> Tensor:
 
 
 def stored_range(output: TensorInfo, bounds: Bounds = UNBOUNDED) -> tuple[int, int]:
+    """Real bounds as stored values, within the range of the type."""
     require(output.dtype.kind in "iu", f"the output must be quantized, not {output.dtype}")
     lowest, highest = np.iinfo(output.dtype).min, np.iinfo(output.dtype).max
 
@@ -75,9 +78,8 @@ def stored_range(output: TensorInfo, bounds: Bounds = UNBOUNDED) -> tuple[int, i
         zero = zero_of(output)
         return zero + int(round_away(np.clip(real / scale32_of(output), lowest - zero, highest - zero)))
 
-    return lowest if bounds[0] is None else stored(bounds[0]), highest if bounds[1] is None else stored(
-        bounds[1]
-    )
+    low, high = bounds
+    return lowest if low is None else stored(low), highest if high is None else stored(high)
 
 
 def every_value(dtype: np.dtype[Any]) -> Array:

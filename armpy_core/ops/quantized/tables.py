@@ -16,6 +16,15 @@ from armpy_core.ops.quantized.stored import scale32_of, zero_of
 Curve: TypeAlias = Callable[[Array], Array]
 
 
+def rounded_once(function: Curve) -> Curve:
+    """NumPy's float32 functions are less exact than C's, and differ between processors."""
+    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+
+
+def sigmoid(real: Array) -> Array:
+    return np.asarray(1 / (1 + rounded_once(np.exp)(-real)))
+
+
 def sampled(curve: Curve, values: Array, source: TensorInfo, target: TensorInfo) -> Array:
     """A real function of stored values: computed for each 8-bit one, and interpolated for 16 bits."""
     scale, target_scale = scale32_of(source), scale32_of(target)

@@ -57,7 +57,7 @@ def _translated(model: ModelDef, storage: Storage) -> Model:
         inputs,
         outputs,
         translator.constants,
-        calls,
+        translator.layers.with_layers(calls, outputs),
         defaults=defaults,
         unsupported=translator.unsupported,
         unranked=frozenset(_unranked(graph.inputs) | (_unranked(graph.outputs) - inputs.keys())),

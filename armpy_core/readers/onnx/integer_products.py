@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 from armpy_core.graph import Tensor
 from armpy_core.readers.model import Call, Lowered, Lowering
-from armpy_core.readers.onnx.operators.quantized_products import PRODUCTS_OF_INTEGERS, Dequantized
+from armpy_core.readers.onnx.operators.quantization import Dequantized
+from armpy_core.readers.onnx.operators.quantized_products import PRODUCTS_OF_INTEGERS
 from armpy_core.readers.onnx.scope import ScopedNode
 
 

@@ -20,6 +20,7 @@ from armpy_core.readers.onnx.control_flow import CONTROL_FLOW, Body
 from armpy_core.readers.onnx.file.definitions import Attribute, FunctionDef, GraphDef, NodeDef
 from armpy_core.readers.onnx.file.tensors import DTYPES, Foreign, foreign_type
 from armpy_core.readers.onnx.integer_products import on_integers
+from armpy_core.readers.onnx.layers_between_quantizers import LayerFinder
 from armpy_core.readers.onnx.operators.movement import identity
 from armpy_core.readers.onnx.operators.registry import NEWEST_OPSET, find_operator
 from armpy_core.readers.onnx.scope import Names, Scope, ScopedNode, running_order
@@ -53,6 +54,7 @@ class Translator:
         self._names, self._functions = names, functions
         self._foreign: dict[str, Foreign] = {}
         self._dequantizers: dict[str, ScopedNode] = {}
+        self.layers = LayerFinder()
         self._sequences = Sequences()
         self._node_count = 0
 
@@ -145,6 +147,8 @@ class Translator:
             between = tuple(self._names.fresh(f"{scoped.name}/{word}") for word in ("padded", "count"))
             first = Call(scoped.name, scoped.inputs, between, lower)
             return [first, Call(scoped.name, between, scoped.outputs, operator.then)]
+        if not node.domain or node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            self.layers.note(scoped, opset)
         if node.operator == "DequantizeLinear":
             self._dequantizers[scoped.outputs[0]] = scoped
         return [
@@ -158,7 +162,7 @@ class Translator:
         calls = self.translate(graph.nodes, scope, graph.initializers)
         outputs = [self._names.fresh(value.name) for value in graph.outputs]
         calls += self._hand_over([value.name for value in graph.outputs], outputs, scope)
-        return Body.of(graph, inputs, outputs, calls, self._model_constants)
+        return Body.of(graph, inputs, outputs, self.layers.with_layers(calls), self._model_constants)
 
     def _hand_over(self, results: Sequence[str], outputs: Sequence[str], scope: Scope) -> list[Call]:
         """Calls that give a body's results the names that its user knows them by."""

@@ -8,8 +8,8 @@ from functools import reduce
 from armpy_core.graph import Tensor
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.shared.indexing import pad_axis, slice_axes
-from armpy_core.readers.shared.window import Window
 
 
 def conv_nd(

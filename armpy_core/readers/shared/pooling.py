@@ -1,14 +1,13 @@
 """Pooling over any number of spatial axes, in terms of the two-dimensional primitives."""
 
 import math
-from functools import reduce
 
 import numpy as np
 
-from armpy_core.graph import Array, Shape, Tensor
+from armpy_core.graph import Tensor
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
-from armpy_core.readers.shared.window import Pads, Window
+from armpy_core.ops.window import Pads, Window, window_counts
 
 
 def max_pool(b: GraphBuilder, x: Tensor, window: Window) -> Tensor:
@@ -26,22 +25,6 @@ def average_pool(b: GraphBuilder, x: Tensor, window: Window, counted: Pads | Non
     sums = sum_pool(b, b.cast(x, dtype=wide), window)
     counts = window_counts(x.shape[1:-1], window, counted)
     return b.cast(b.mul(sums, (1 / np.maximum(counts, 1)).astype(wide)), dtype=x.dtype)
-
-
-def window_counts(sizes: Shape, window: Window, counted: Pads | None = None) -> Array:
-    """How many elements each window holds, shaped to broadcast against the pooled image."""
-    factors = []
-    for axis, size in enumerate(sizes):
-        before, after = counted[axis] if counted else (0, 0)
-        stride, dilation = window.strides[axis], window.dilations[axis]
-        (results,) = window[axis : axis + 1].output_sizes([size])
-        starts = np.arange(results) * stride - window.pads[axis][0]
-        first = np.maximum(0, -((starts + before) // dilation))
-        last = np.minimum(window.extents[axis] - 1, (size + after - 1 - starts) // dilation)
-        counts = np.maximum(0, last - first + 1)
-        factors.append(counts[:1] if (counts == counts[:1]).all() else counts)
-    product = np.asarray(reduce(np.multiply.outer, factors))
-    return product.reshape(()) if product.size == 1 else product[..., None]
 
 
 def _pool(b: GraphBuilder, op: str, x: Tensor, window: Window) -> Tensor:

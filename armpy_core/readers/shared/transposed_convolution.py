@@ -16,10 +16,10 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.shared.convolution import conv_nd, require_fit
 from armpy_core.readers.shared.indexing import insert_axis, pad_axis, slice_axes
 from armpy_core.readers.shared.sizes import require_size, require_steps
-from armpy_core.readers.shared.window import Window
 
 
 class _Phases(NamedTuple):

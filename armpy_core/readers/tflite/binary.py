@@ -5,6 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
+from armpy_core.ops.quantized.arithmetic import on_common_scale, product_steps
 from armpy_core.ops.quantized.fixed_point import multiplier, normalize, reciprocal, rescale, rescale_by
 from armpy_core.ops.quantized.stored import centred, scale_of, store, to_scale
 from armpy_core.ops.quantized.tables import power_of_two
@@ -12,7 +13,7 @@ from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import floor_mod, leaky_relu
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
-from armpy_core.readers.tflite.quantized import activate, fused_bounds, is_quantized
+from armpy_core.readers.tflite.quantized import activate, fused_bounds, fused_range, is_quantized, layer
 
 
 def _add_or_sub(primitive: str, b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
@@ -20,10 +21,8 @@ def _add_or_sub(primitive: str, b: Lowering, op: Operator, x: Tensor, y: Tensor)
         return activate(b, op, b.apply(primitive, x, y))
     if counts := _power_of_two_shifts(op, x, y):
         terms = [b.rounding_shift(centred(b, t), count) for t, count in zip((x, y), counts, strict=True)]
-        return store(b, b.apply(primitive, *terms), op.output, fused_bounds(op))
-    x, y, unit = _on_common_scale(b, x, y, spare_bits=20 if x.dtype.itemsize == 1 else 15)
-    steps = rescale(b, b.apply(primitive, x, y), multiplier(unit / scale_of(op.output)))
-    return store(b, steps, op.output, fused_bounds(op))
+        return store(b, b.apply(primitive, *terms), op.output, fused_range(op))
+    return layer(b, f"quantized_{primitive}", [x, y], op.output, fused_bounds(op))
 
 
 BUILTIN["ADD"] = partial(_add_or_sub, "add")
@@ -40,16 +39,6 @@ def _power_of_two_shifts(op: Operator, x: Tensor, y: Tensor) -> list[int]:
     return [min(max(first, second) - exponent, 31) for exponent in (first, second)]
 
 
-def _on_common_scale(b: Lowering, x: Tensor, y: Tensor, spare_bits: int) -> tuple[Tensor, Tensor, float]:
-    """Both as int32 multiples of one fine unit, and that unit."""
-    common = 2 * max(scale_of(x.info), scale_of(y.info))
-    x, y = (
-        rescale(b, b.shift_left(centred(b, t), spare_bits), multiplier(scale_of(t.info) / common))
-        for t in (x, y)
-    )
-    return x, y, common / (1 << spare_bits)
-
-
 @builtin("ADD_N")
 def _add_n(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> Tensor:
     require(not is_quantized(first), "not defined for quantized tensors")
@@ -60,12 +49,7 @@ def _add_n(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> Tensor:
 def _mul(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     if not is_quantized(x):
         return activate(b, op, b.mul(x, y))
-    return store(b, _quantized_mul(b, op, x, y), op.output, fused_bounds(op))
-
-
-def _quantized_mul(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
-    factor = multiplier(scale_of(x.info) * scale_of(y.info) / scale_of(op.output))
-    return rescale(b, b.mul(centred(b, x), centred(b, y)), factor)
+    return layer(b, "quantized_mul", [x, y], op.output, fused_bounds(op))
 
 
 @builtin("DIV")
@@ -80,14 +64,14 @@ def _div(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     quotient = b.mul_high(b.shift_left(dividend, headroom), inverse)
     count = b.add(b.sub(divisor_headroom, headroom), int(exponent) - 30)
     steps = rescale_by(b, quotient, b.constant(mantissa), b.minimum(count, 0))
-    return store(b, steps, op.output, fused_bounds(op))
+    return store(b, steps, op.output, fused_range(op))
 
 
 @builtin("SQUARED_DIFFERENCE")
 def _squared_difference(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     if not is_quantized(x):
         return b.mul(b.sub(x, y), b.sub(x, y))
-    x, y, unit = _on_common_scale(b, x, y, spare_bits=7 if x.dtype.itemsize == 1 else 0)
+    x, y, unit = on_common_scale(b, x, y, spare_bits=7 if x.dtype.itemsize == 1 else 0)
     square = b.mul(b.sub(x, y), b.sub(x, y))
     return store(b, rescale(b, square, multiplier(unit * unit / scale_of(op.output))), op.output)
 
@@ -98,7 +82,7 @@ def _prelu(b: Lowering, op: Operator, x: Tensor, slope: Tensor) -> Tensor:
         return leaky_relu(b, x, slope)
     steps = centred(b, x)
     kept = to_scale(b, steps, x.info, op.output)
-    return store(b, b.where(b.less(steps, 0), _quantized_mul(b, op, x, slope), kept), op.output)
+    return store(b, b.where(b.less(steps, 0), product_steps(b, x, slope, op.output), kept), op.output)
 
 
 @builtin("FLOOR_DIV")

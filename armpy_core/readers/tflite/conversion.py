@@ -5,11 +5,12 @@ import numpy as np
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.graph.types import broadcast_parameters
-from armpy_core.ops.quantized.stored import centred, label, quantization_of, store, stored_range, to_scale
+from armpy_core.ops.quantized.stored import label, quantization_of, stored_range
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import clamp
 from armpy_core.readers.tflite.operator import Operator, builtin
+from armpy_core.readers.tflite.quantized import activation
 
 
 @builtin("CAST")
@@ -32,7 +33,7 @@ def _dequantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 def _quantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if is_float(x.dtype):
         return _quantize_floats(b, op, b.cast(x, dtype=np.float32))
-    return store(b, to_scale(b, centred(b, x), x.info, op.output), op.output)
+    return activation(b, op, x)
 
 
 def _quantize_floats(b: Lowering, op: Operator, x: Tensor) -> Tensor:

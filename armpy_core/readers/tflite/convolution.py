@@ -9,12 +9,12 @@ from tflite import Padding
 
 from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.convolution import conv_nd
 from armpy_core.readers.shared.sizes import require_size, require_steps
 from armpy_core.readers.shared.transposed_convolution import conv_transpose
 from armpy_core.readers.shared.values import ints_of
-from armpy_core.readers.shared.window import Window
 from armpy_core.readers.tflite.file import Options
 from armpy_core.readers.tflite.operator import Operator, builtin, custom
 from armpy_core.readers.tflite.products import (
@@ -23,6 +23,8 @@ from armpy_core.readers.tflite.products import (
     dynamic_range_product,
     finish_floats,
     is_dynamic_range,
+    is_layer,
+    product_layer,
     quantized_product,
 )
 
@@ -45,7 +47,13 @@ def window_of(op: Operator, sizes: Sequence[int], extents: Sequence[int]) -> Win
 def _conv_2d(b: Lowering, op: Operator, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     _require_images(x, weights, 4)
     require(weights.shape[3] and x.shape[3] % weights.shape[3] == 0, "the weights are for other channels")
-    product = _sliding(b, op, x, weights, groups=x.shape[3] // weights.shape[3])
+    attrs = _sliding(op, x, weights, groups=x.shape[3] // weights.shape[3])
+    if is_layer(op, x, weights):
+        return product_layer(b, op, "quantized_conv2d", x, weights, bias, 0, **attrs)
+
+    def product(x: Tensor, weights: Tensor, dtype: np.dtype[Any] | None) -> Tensor:
+        return b.conv2d(x, weights, dtype=dtype, **attrs)
+
     per_channel = is_dynamic_range(x, weights) and np.ptp(channel_scales(weights, 0)) > 0
     return _convolve(b, op, product, x, weights, bias, asymmetric=bool(per_channel))
 
@@ -54,10 +62,12 @@ def _conv_2d(b: Lowering, op: Operator, x: Tensor, weights: Tensor, bias: Tensor
 def _depthwise(b: Lowering, op: Operator, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     _require_images(x, weights, 4)
     require(weights.shape[0] == 1, "the weights' first axis must have size 1")
-    slide = _sliding(b, op, x, weights, groups=x.shape[3])
+    attrs, channels_first = _sliding(op, x, weights, groups=x.shape[3]), (3, 1, 2, 0)
+    if is_layer(op, x, weights):
+        return product_layer(b, op, "quantized_conv2d", x, weights, bias, 3, channels_first, **attrs)
 
     def product(x: Tensor, weights: Tensor, dtype: np.dtype[Any] | None) -> Tensor:
-        return slide(x, b.transpose(weights, perm=(3, 1, 2, 0)), dtype)
+        return b.conv2d(x, b.transpose(weights, perm=channels_first), dtype=dtype, **attrs)
 
     return _convolve(b, op, product, x, weights, bias, channel_axis=3)
 
@@ -102,10 +112,8 @@ def _require_images(x: Tensor, weights: Tensor, rank: int) -> None:
     require(x.ndim == weights.ndim == rank, f"the image {x.info} and weights {weights.info} need {rank} axes")
 
 
-def _sliding(b: Lowering, op: Operator, x: Tensor, weights: Tensor, groups: int) -> Product:
-    window = window_of(op, x.shape[1:3], weights.shape[1:3])
-    attrs: dict[str, Any] = {"strides": window.strides, "dilations": window.dilations, "pads": window.pads}
-    return lambda x, weights, dtype: b.conv2d(x, weights, groups=groups, dtype=dtype, **attrs)
+def _sliding(op: Operator, x: Tensor, weights: Tensor, groups: int) -> dict[str, Any]:
+    return window_of(op, x.shape[1:3], weights.shape[1:3]).sliding | {"groups": groups}
 
 
 def _spreading(b: Lowering, op: Operator, weights: Tensor, sizes: Sequence[int]) -> Product:

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
 from tflite import MirrorPadMode
 
 from armpy_core.graph import Shape, Tensor, TensorInfo
-from armpy_core.ops.quantized.fixed_point import round_away
-from armpy_core.ops.quantized.stored import every_value, label, scale32_of, stored_range, zero_of
+from armpy_core.ops.quantized.arithmetic import requantized_part
+from armpy_core.ops.quantized.stored import zero_of
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
@@ -21,7 +20,7 @@ from armpy_core.readers.shared.indexing import (
 )
 from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import activate, is_quantized
+from armpy_core.readers.tflite.quantized import activate, fused_bounds, is_quantized, layer
 
 
 @builtin("RESHAPE")
@@ -62,8 +61,10 @@ def _tile(b: Lowering, op: Operator, x: Tensor, repeats: Tensor) -> Tensor:
 
 @builtin("CONCATENATION")
 def _concatenation(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> Tensor:
-    parts = [_requantized(b, x, op.output) for x in (first, *rest)]
-    return activate(b, op, b.apply("concat", *parts, axis=op.options["Axis"]))
+    parts, axis = [first, *rest], op.options["Axis"]
+    if op.output.quantization and all(map(is_quantized, parts)):
+        return layer(b, "quantized_concat", parts, op.output, fused_bounds(op), axis=axis)
+    return activate(b, op, b.apply("concat", *(_requantized(b, x, op.output) for x in parts), axis=axis))
 
 
 @builtin("PACK")
@@ -73,12 +74,7 @@ def _pack(b: Lowering, op: Operator, first: Tensor, *rest: Tensor) -> Tensor:
 
 
 def _requantized(b: Lowering, x: Tensor, output: TensorInfo) -> Tensor:
-    if not is_quantized(x) or output.quantization in (None, x.info.quantization):
-        return x
-    ratio = scale32_of(x.info) * (1 / scale32_of(output))
-    steps = round_away(every_value(x.dtype).astype(np.float32) * ratio - zero_of(x.info) * ratio)
-    table = b.constant(np.clip(steps + zero_of(output), *stored_range(output)), output.dtype)
-    return b.gather(label(b, table, output), b.cast(x, dtype=np.int32))
+    return requantized_part(b, x, output) if is_quantized(x) and output.quantization else x
 
 
 @builtin("SPLIT")

@@ -7,18 +7,20 @@ import numpy as np
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Tensor, is_float
 from armpy_core.ops import GraphBuilder
-from armpy_core.ops.quantized.fixed_point import round_product
+from armpy_core.ops.quantized.layers import TIES_AWAY
+from armpy_core.ops.quantized.products import centred_weights
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import move_axis
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.products import (
     Product,
-    centred_weights,
     channel_scales,
     dynamic_range_product,
     finish_floats,
     is_dynamic_range,
+    is_layer,
+    product_layer,
     quantized_product,
 )
 
@@ -41,8 +43,10 @@ def _fully_connected(
     rows, product = b.reshape(x, shape=(-1, depth)), matrix_product(b, transposed=True)
     if is_float(x.dtype):
         y = finish_floats(b, op, _float_product(b, op, product, rows, weights, 0), bias)
+    elif is_layer(op, x, weights):
+        y = product_layer(b, op, "quantized_matmul", rows, weights, bias, 0, (1, 0), TIES_AWAY)
     else:
-        y = quantized_product(b, op, product, rows, weights, bias, channel_scales(weights, 0), round_product)
+        y = quantized_product(b, op, product, rows, weights, bias, channel_scales(weights, 0), TIES_AWAY)
     return b.reshape(y, shape=(*x.shape[:-1], units)) if op.options["KeepNumDims"] else y
 
 
@@ -54,8 +58,11 @@ def _batch_matmul(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     if is_float(x.dtype):
         return _float_product(b, op, product, x, y, channel_axis)
     if op.output.dtype == np.int32:
-        x, y = (centred_weights(b, side) if side.info.quantization else side for side in (x, y))
+        x, y = (centred_weights(b, t, q) if (q := t.info.quantization) else t for t in (x, y))
         return product(x, y, op.output.dtype)
+    if is_layer(op, x, y):
+        perm = (*range(y.ndim - 2), y.ndim - 1, y.ndim - 2) if op.options["AdjY"] else ()
+        return product_layer(b, op, "quantized_matmul", x, y, None, channel_axis, perm)
     return quantized_product(b, op, product, x, y, None, channel_scales(y, channel_axis))
 
 

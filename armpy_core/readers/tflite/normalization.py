@@ -10,7 +10,7 @@ from armpy_core.ops.quantized.stored import centred, scale_of, store
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.tflite.operator import Operator, builtin
-from armpy_core.readers.tflite.quantized import activate, fused_bounds
+from armpy_core.readers.tflite.quantized import activate, fused_range
 
 
 @builtin("L2_NORMALIZATION")
@@ -28,7 +28,7 @@ def _l2_normalization(b: Lowering, op: Operator, x: Tensor) -> Tensor:
         steps = b.shift_left(steps, 7)
     else:
         exponent = b.add(exponent, 7)
-    return store(b, rescale_by(b, steps, mantissa, exponent), op.output, fused_bounds(op))
+    return store(b, rescale_by(b, steps, mantissa, exponent), op.output, fused_range(op))
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION")

@@ -6,19 +6,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from tflite import TensorType
 
-from armpy_core.graph import Array, Tensor, is_float
-from armpy_core.graph.types import broadcast_parameters
+from armpy_core.graph import Array, Quantization, Tensor, is_float
 from armpy_core.ops import GraphBuilder
-from armpy_core.ops.quantized.fixed_point import multiplier, rescale
-from armpy_core.ops.quantized.stored import centred, quantization_of, scale_of, store, zero_of
+from armpy_core.ops.quantized.layers import FIXED_POINT, Layer, fits_a_layer, is_8_bit
+from armpy_core.ops.quantized.products import centred_weights, stored_sums
+from armpy_core.ops.quantized.stored import centred, quantization_of, zero_of
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.shared.arithmetic import clamp
 from armpy_core.readers.tflite.operator import Operator
-from armpy_core.readers.tflite.quantized import activate, fused_bounds
+from armpy_core.readers.tflite.quantized import activate, fused_range
 
 # `product(x, weights, dtype)` sums in `dtype`, or for None in the usual type, and puts channels last.
 Product: TypeAlias = Callable[[Tensor, Tensor, np.dtype[Any] | None], Tensor]
-Rescale: TypeAlias = Callable[[GraphBuilder, Tensor, Array], Tensor]
 
 
 def is_dynamic_range(x: Tensor, weights: Tensor) -> bool:
@@ -29,8 +28,43 @@ def finish_floats(b: GraphBuilder, op: Operator, sums: Tensor, bias: Tensor | No
     return activate(b, op, _add_bias(b, sums, bias))
 
 
-def rescale_fixed(b: GraphBuilder, sums: Tensor, factor: Array) -> Tensor:
-    return rescale(b, sums, multiplier(factor))
+def is_layer(op: Operator, x: Tensor, weights: Tensor) -> bool:
+    edges_fit = all(fits_a_layer(info.dtype, info.quantization) for info in (x.info, op.output))
+    return edges_fit and is_8_bit(weights.dtype)
+
+
+def product_layer(
+    b: GraphBuilder,
+    op: Operator,
+    name: str,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    channel_axis: int,
+    perm: Sequence[int] = (),
+    rounding: str = FIXED_POINT,
+    **own: Any,
+) -> Tensor:
+    """`weights` have their output channels on `channel_axis`, and `perm` gives them the layer's layout."""
+    axis = axis_of(channel_axis, weights.ndim)
+    scales, zeros = channel_scales(weights, axis), quantization_of(weights.info).zero_point
+    inputs = [x, b.transpose(weights, perm=perm) if perm else weights]
+    if bias is not None and bias.size:
+        require(not is_float(bias.dtype), f"a bias {bias.info} does not fit int32 sums")
+        inputs.append(b.cast(b.reshape(bias, shape=[-1]), dtype=np.int32))
+    return b.apply(
+        name,
+        *inputs,
+        input_quantizations=[
+            x.info.quantization,
+            Quantization(scales, zeros, perm.index(axis) if perm else axis),
+        ],
+        dtype=op.output.dtype,
+        quantization=op.output.quantization,
+        bounds=fused_range(op),
+        rounding=rounding,
+        **own,
+    )
 
 
 def quantized_product(
@@ -41,17 +75,20 @@ def quantized_product(
     weights: Tensor,
     bias: Tensor | None,
     scales: Array,
-    apply_factor: Rescale = rescale_fixed,
+    rounding: str = FIXED_POINT,
 ) -> Tensor:
-    """Sum in integers, add the bias, and bring the sums to the output's scale."""
+    """Sum in integers, add the bias, and bring the sums to the output's scale: for what is no layer."""
     narrow_bias = (
         op.options["QuantizedBiasType"] == TensorType.INT32 if bias is None else bias.dtype == np.int32
     )
     wide = x.dtype == np.int16 and not narrow_bias
     steps = centred(b, x, np.int32 if x.dtype.itemsize > 1 and zero_of(x.info) else np.int16)
-    sums = product(steps, centred_weights(b, weights), np.dtype(np.int64 if wide else np.int32))
-    factor = np.asarray(scale_of(x.info) * scales.astype(np.float64) / scale_of(op.output))
-    return store(b, apply_factor(b, _add_bias(b, sums, bias), factor), op.output, fused_bounds(op))
+    factors = centred_weights(b, weights, quantization_of(weights.info))
+    sums = product(steps, factors, np.dtype(np.int64 if wide else np.int32))
+    quantizations = quantization_of(x.info), Quantization(scales, axis=-1)
+    return stored_sums(
+        b, Layer(quantizations, op.output, fused_range(op), rounding), _add_bias(b, sums, bias)
+    )
 
 
 def channel_scales(weights: Tensor, axis: int) -> Array:
@@ -60,16 +97,6 @@ def channel_scales(weights: Tensor, axis: int) -> Array:
     along_channels = quantization.axis in (None, axis_of(axis, weights.ndim))
     require(along_channels, "the weights are quantized along another axis than their output channels")
     return np.array(quantization.scale, np.float32).squeeze()
-
-
-def centred_weights(b: GraphBuilder, weights: Tensor) -> Tensor:
-    quantization = quantization_of(weights.info)
-    if not any(quantization.zero_point):
-        return weights
-    dtype = np.int16 if weights.dtype.itemsize == 1 else np.int32
-    return b.sub(
-        b.cast(weights, dtype=dtype), broadcast_parameters(quantization, weights.ndim)[1].astype(dtype)
-    )
 
 
 def dynamic_range_product(

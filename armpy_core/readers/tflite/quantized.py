@@ -1,14 +1,24 @@
-"""What the quantized forms of many operators share: the fused activation, and lookup tables."""
+"""What the quantized forms of many operators share: layers, the fused activation, and lookup tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from tflite import ActivationFunctionType
 
 from armpy_core.errors import UnsupportedError
-from armpy_core.graph import Array, Tensor
-from armpy_core.ops import GraphBuilder
-from armpy_core.ops.quantized.stored import UNBOUNDED, Bounds, every_value, label, stored_range, zero_of
+from armpy_core.graph import Array, Tensor, TensorInfo
+from armpy_core.ops import OPS, GraphBuilder
+from armpy_core.ops.quantized.layers import FIXED_POINT, fits_a_layer
+from armpy_core.ops.quantized.stored import (
+    UNBOUNDED,
+    Bounds,
+    every_value,
+    label,
+    quantization_of,
+    stored_range,
+    zero_of,
+)
 from armpy_core.readers.shared.arithmetic import clamp
 from armpy_core.readers.tflite.operator import Operator
 
@@ -30,6 +40,45 @@ def fused_bounds(op: Operator) -> Bounds:
     if code not in ACTIVATION_BOUNDS:
         raise UnsupportedError("a fused activation other than RELU, RELU6 and RELU_N1_TO_1")
     return ACTIVATION_BOUNDS[code]
+
+
+def fused_range(op: Operator) -> tuple[int, int]:
+    return stored_range(op.output, fused_bounds(op))
+
+
+def layer(
+    b: GraphBuilder,
+    name: str,
+    inputs: Sequence[Tensor],
+    output: TensorInfo,
+    bounds: Bounds = UNBOUNDED,
+    **own: Any,
+) -> Tensor:
+    """A quantized layer: whole between 8-bit tensors, and otherwise in the same steps. `own` is in full."""
+    quantizations = [quantization_of(x.info) for x in inputs]
+    attrs = own | {
+        "input_quantizations": quantizations,
+        "dtype": output.dtype,
+        "quantization": quantization_of(output),
+        "bounds": stored_range(output, bounds),
+        "rounding": FIXED_POINT,
+    }
+    if all(fits_a_layer(x.dtype, x.quantization) for x in (*(x.info for x in inputs), output)):
+        return b.apply(name, *inputs, **attrs)
+    steps = OPS[name].decompose
+    assert steps
+    return steps(b, *inputs, **attrs)
+
+
+def activation(
+    b: GraphBuilder,
+    op: Operator,
+    x: Tensor,
+    function: str = "identity",
+    bounds: Bounds = UNBOUNDED,
+    slope: float = 0,
+) -> Tensor:
+    return layer(b, "quantized_activation", [x], op.output, bounds, function=function, slope=slope)
 
 
 def activate(b: GraphBuilder, op: Operator, x: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from armpy_core.graph import Shape, Tensor, is_float
-from armpy_core.ops.quantized.fixed_point import Multiplier, multiplier, rescale
+from armpy_core.ops.quantized.fixed_point import multiplier, rescale
+from armpy_core.ops.quantized.pooling import sum_steps
 from armpy_core.ops.quantized.stored import centred, scale_of, store
 from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
@@ -17,7 +18,7 @@ from armpy_core.readers.shared.indexing import split
 from armpy_core.readers.shared.sizes import require_steps
 from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.operator import BUILTIN, Operator
-from armpy_core.readers.tflite.quantized import is_quantized
+from armpy_core.readers.tflite.quantized import is_quantized, layer
 
 Reducer: TypeAlias = Callable[[Lowering, Operator, Tensor, Shape], Tensor]
 
@@ -29,25 +30,20 @@ def _reduce(reducer: Reducer, b: Lowering, op: Operator, x: Tensor, axes: Tensor
 
 
 def _sum(b: Lowering, op: Operator, x: Tensor, axes: Shape) -> Tensor:
-    return _quantized_sum(b, op, x, axes, divisor=1) if is_quantized(x) else b.reduce_sum(x, axes=axes)
+    return (
+        store(b, sum_steps(b, x, op.output, axes), op.output)
+        if is_quantized(x)
+        else b.reduce_sum(x, axes=axes)
+    )
 
 
 def _mean(b: Lowering, op: Operator, x: Tensor, axes: Shape) -> Tensor:
     if is_float(x.dtype):
         return b.reduce_mean(x, axes=axes)
-    count = max(1, math.prod(x.shape[axis] for axis in axes))
     if is_quantized(x):
-        return _quantized_sum(b, op, x, axes, count)
+        return layer(b, "quantized_mean", [x], op.output, axes=axes)
+    count = max(1, math.prod(x.shape[axis] for axis in axes))
     return b.cast(b.div(b.reduce_sum(b.cast(x, dtype=np.int64), axes=axes), count), dtype=x.dtype)
-
-
-def _quantized_sum(b: Lowering, op: Operator, x: Tensor, axes: Shape, divisor: int) -> Tensor:
-    mantissa, exponent = map(int, multiplier(scale_of(x.info) / scale_of(op.output)))
-    shift = min(divisor.bit_length() - 1, 32, 31 + exponent)
-    factor = Multiplier(
-        np.array((mantissa << shift) // divisor, np.int32), np.array(exponent - shift, np.int32)
-    )
-    return store(b, rescale(b, b.reduce_sum(centred(b, x), axes=axes), factor), op.output)
 
 
 def _product(b: Lowering, op: Operator, x: Tensor, axes: Shape) -> Tensor:

@@ -13,16 +13,10 @@ from armpy_core.ops.quantized.stored import Bounds, centred, scale_of, store, st
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import clamp, leaky_relu
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
-from armpy_core.readers.tflite.quantized import is_quantized, look_up
+from armpy_core.readers.tflite.quantized import activation, is_quantized, look_up
 
-
-def _rounded_once(function: tables.Curve) -> tables.Curve:
-    """NumPy's float32 functions are less exact than C's, and differ between processors."""
-    return lambda x: function(x.astype(np.float64)).astype(np.float32)
-
-
-_exp, _expm1, _log, _tanh = map(_rounded_once, (np.exp, np.expm1, np.log, np.tanh))
-_erfc = _rounded_once(np.vectorize(math.erfc))
+_exp, _expm1, _log, _tanh = map(tables.rounded_once, (np.exp, np.expm1, np.log, np.tanh))
+_erfc = tables.rounded_once(np.vectorize(math.erfc))
 
 
 def _sample(b: Lowering, op: Operator, x: Tensor, curve: tables.Curve) -> Tensor:
@@ -37,11 +31,11 @@ def _function(
 
 for _kind, _steps, _curve in (
     ("CEIL", lambda b, x: b.ceil(x), np.ceil),
-    ("COS", lambda b, x: b.cos(x), _rounded_once(np.cos)),
+    ("COS", lambda b, x: b.cos(x), tables.rounded_once(np.cos)),
     ("EXP", lambda b, x: b.exp(x), _exp),
     ("FLOOR", lambda b, x: b.floor(x), np.floor),
     ("ROUND", lambda b, x: b.round(x), np.rint),
-    ("SIN", lambda b, x: b.sin(x), _rounded_once(np.sin)),
+    ("SIN", lambda b, x: b.sin(x), tables.rounded_once(np.sin)),
     ("SQUARE", lambda b, x: b.mul(x, x), np.square),
     ("ELU", lambda b, x: b.where(b.less(x, 0), b.expm1(x), x), lambda x: np.where(x < 0, _expm1(x), x)),
 ):
@@ -51,7 +45,7 @@ for _kind, _steps, _curve in (
 def _relu(bounds: Bounds, b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return clamp(b, x, *bounds)
-    return store(b, to_scale(b, centred(b, x), x.info, op.output), op.output, bounds)
+    return activation(b, op, x, bounds=bounds)
 
 
 BUILTIN["RELU"] = partial(_relu, (0, None))
@@ -65,9 +59,7 @@ def _leaky_relu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     slope = op.options["Alpha"]
     if not is_quantized(x):
         return leaky_relu(b, x, slope)
-    steps = centred(b, x)
-    leaked = rescale(b, steps, multiplier(scale_of(x.info) * slope / scale_of(op.output)))
-    return store(b, b.where(b.less(steps, 0), leaked, to_scale(b, steps, x.info, op.output)), op.output)
+    return activation(b, op, x, "leaky_relu", slope=slope)
 
 
 @builtin("ABS")
@@ -91,15 +83,19 @@ def _logical_not(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 def _logistic(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return b.sigmoid(x)
+    if x.dtype.itemsize == 1:
+        return activation(b, op, x, "sigmoid")
     if x.dtype == np.int16 and _has_15_fraction_bits(op):
         return look_up(b, op, x, lambda values: tables.logistic_int16(values, scale_of(x.info)))
-    return _sample(b, op, x, lambda real: 1 / (1 + _exp(-real)))
+    return _sample(b, op, x, tables.sigmoid)
 
 
 @builtin("TANH")
 def _hyperbolic_tangent(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return b.tanh(x)
+    if x.dtype.itemsize == 1:
+        return activation(b, op, x, "tanh")
     if x.dtype == np.int16 and _has_15_fraction_bits(op):
         return look_up(b, op, x, lambda values: tables.tanh_int16(values, scale_of(x.info)))
     return _sample(b, op, x, _tanh)
@@ -114,7 +110,7 @@ def _hard_swish(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return b.mul(b.mul(x, clamp(b, b.add(x, 3), 0, 6)), 1 / 6)
     if x.dtype.itemsize == 1:
-        return look_up(b, op, x, lambda values: tables.hard_swish_int8(values, x.info, op.output))
+        return activation(b, op, x, "hard_swish")
     return _sample(b, op, x, lambda real: real * np.clip(real + 3, 0, 6) / 6)
 
 

@@ -14,6 +14,7 @@ from armpy_core.testing.cases import (
     graphs,
     movement,
     products,
+    quantized_layers,
     recurrent,
     reductions,
     selection,
@@ -58,7 +59,17 @@ def _pattern(keyword: str) -> str:
 @cache
 def _families() -> list[dict[str, Case]]:
     families = []
-    for module in (elementwise, movement, reductions, products, composites, recurrent, selection, graphs):
+    for module in (
+        elementwise,
+        movement,
+        reductions,
+        products,
+        composites,
+        quantized_layers,
+        recurrent,
+        selection,
+        graphs,
+    ):
         cases = list(module.cases())
         families.append({case.name: case for case in cases})
         assert len(families[-1]) == len(cases), f"two cases of {module.__name__} have one name"

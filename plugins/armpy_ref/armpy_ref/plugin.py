@@ -70,6 +70,9 @@ def armpy_open(options: Mapping[str, Any], thread_limit: int | None) -> NumPyDev
 def armpy_supports(node: Node) -> Literal[True] | str:
     if any(x.dtype.kind not in "fiub" for x in (*node.inputs, *node.outputs)):
         return "it computes in booleans, integers and floats"
+    if node.op.startswith("quantized_"):
+        # In pieces, it has the same tensors as the backends that `armpy compare` holds against it.
+        return "it computes quantized layers in pieces"
     if (needed := memory.needed(node)) > memory.INSTALLED:
         return f"it needs {needed / 2**30:.1f} GiB of memory, and there are {memory.INSTALLED / 2**30:.1f}"
     return True if _function(node) else f"it has no kernel for {node.op}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import halves
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import channels_first, channels_last, filled
 from armpy_core.readers.onnx.operators.registry import operator
@@ -17,7 +18,6 @@ from armpy_core.readers.shared.indexing import move_axis, slice_axes
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.transposed_convolution import conv_transpose
 from armpy_core.readers.shared.values import ints_of
-from armpy_core.readers.shared.window import halves
 
 
 @operator("Conv")

@@ -7,6 +7,7 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
+from armpy_core.ops.window import Window, halves
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import along, counting, widened
 from armpy_core.readers.onnx.operators.movement import flatten
@@ -14,7 +15,6 @@ from armpy_core.readers.onnx.operators.reductions import sum_of_squares
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import log_softmax
 from armpy_core.readers.shared.pooling import sum_pool
-from armpy_core.readers.shared.window import Window, halves
 
 
 def _moments(b: Lowering, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import channels_first, channels_last, counting, filled, widened
 from armpy_core.readers.onnx.operators.indexing import scatter_flat
@@ -15,7 +16,6 @@ from armpy_core.readers.onnx.operators.windows import window_of, with_partial_wi
 from armpy_core.readers.shared.pooling import average_pool, max_pool, sum_pool
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
-from armpy_core.readers.shared.window import Window
 
 
 @operator("MaxPool")

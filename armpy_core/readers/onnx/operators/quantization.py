@@ -1,5 +1,7 @@
 """From floats to integers and back."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from armpy_core.graph import Quantization, Tensor
@@ -9,6 +11,32 @@ from armpy_core.readers.onnx.operators.common import DType, along, widened
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.indexing import repeat, slice_axes
+
+
+class Dequantized(NamedTuple):
+    """The inputs and attributes of the DequantizeLinear that made an operand."""
+
+    stored: Tensor
+    scale: Tensor
+    zero: Tensor | None = None
+    axis: int = 1
+    block_size: int = 0
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The parameters as a layer takes them, if they are constant lists."""
+        scale, zero = self.scale, self.zero
+        is_list = scale.size == 1 or (scale.ndim == 1 and -self.stored.ndim <= self.axis < self.stored.ndim)
+        if not is_list or (zero and zero.size not in (1, scale.size)):
+            return None
+        return _fixed(self.stored, scale, zero, self.axis, self.block_size)
+
+    def varies_only_along(self, axis: int | None) -> bool:
+        """Whether it is 8-bit, with a scale that can be applied after summing over the other axes."""
+        if self.stored.dtype not in (np.int8, np.uint8) or self.block_size:
+            return False
+        rank = self.stored.ndim
+        return self.scale.size == 1 or (axis is not None and axis_of(self.axis, rank) == axis % rank)
 
 
 def spread(b: Lowering, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

@@ -1,17 +1,18 @@
 """Products of 8-bit tensors. They are summed as integers, and scaling follows as elementwise steps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from armpy_core.graph import Tensor
-from armpy_core.ops.registry import axis_of, require
+from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import along, widened
 from armpy_core.readers.onnx.operators.convolution import conv
 from armpy_core.readers.onnx.operators.linear import gemm_product, matmul, scale_and_add
-from armpy_core.readers.onnx.operators.quantization import quantize, spread
+from armpy_core.readers.onnx.operators.quantization import Dequantized, quantize, spread
+from armpy_core.readers.onnx.operators.quantized_layers import Target, as_layer
 from armpy_core.readers.onnx.operators.registry import operator
 
 
@@ -65,6 +66,9 @@ def _qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
+    operands = Dequantized(x, x_scale, x_zero), Dequantized(w, w_scale, w_zero, -1)
+    if whole := as_layer(b, "MatMul", Target.of(y_scale, y_zero, x.dtype), operands):
+        return whole
     y = _real(b, _matmul_integer(b, x, w, x_zero, w_zero), x_scale, w_scale, -1)
     return quantize(b, y, widened(b, y_scale), y_zero, axis=-2)
 
@@ -84,25 +88,11 @@ def _qlinear_conv(
     **attributes: Any,
 ) -> Tensor:
     require(x_scale.size == 1, "the image needs one scale")
+    operands = Dequantized(x, x_scale, x_zero), Dequantized(w, w_scale, w_zero, 0)
+    if whole := as_layer(b, "Conv", Target.of(y_scale, y_zero, x.dtype), operands, bias, **attributes):
+        return whole
     sums = _conv_integer(b, x, w, x_zero, w_zero, bias=bias, **attributes)
     return quantize(b, _real(b, sums, x_scale, w_scale, 1), y_scale, y_zero)
-
-
-class Dequantized(NamedTuple):
-    """The inputs and attributes of the DequantizeLinear that made a product's operand."""
-
-    stored: Tensor
-    scale: Tensor
-    zero: Tensor | None
-    axis: int
-    block_size: int
-
-    def varies_only_along(self, axis: int | None) -> bool:
-        """Whether it is 8-bit, with a scale that can be applied after summing over the other axes."""
-        if self.stored.dtype not in (np.int8, np.uint8) or self.block_size:
-            return False
-        rank = self.stored.ndim
-        return self.scale.size == 1 or (axis is not None and axis_of(self.axis, rank) == axis % rank)
 
 
 def _conv_of_integers(

@@ -10,6 +10,7 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import (
     along,
@@ -24,7 +25,6 @@ from armpy_core.readers.onnx.operators.windows import window_of
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.convolution import conv_nd
 from armpy_core.readers.shared.indexing import move_axis, split
-from armpy_core.readers.shared.window import Window
 
 _MODES = {
     "nearest": "nearest",

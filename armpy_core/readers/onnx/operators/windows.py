@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from armpy_core.graph import Shape
 from armpy_core.ops.registry import require
+from armpy_core.ops.window import Window
 from armpy_core.readers.onnx.operators.common import one_of
-from armpy_core.readers.shared.window import Window
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 

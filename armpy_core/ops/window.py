@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,6 +59,11 @@ class Window:
             (extent - 1) * step + 1 for extent, step in zip(self.extents, self.dilations, strict=True)
         )
 
+    @property
+    def sliding(self) -> dict[str, Any]:
+        """The attributes that convolutions and pools share."""
+        return {"strides": self.strides, "dilations": self.dilations, "pads": self.pads}
+
     def output_sizes(self, sizes: Sequence[int]) -> Shape:
         return tuple(
             (size + sum(pad) - span) // stride + 1
@@ -89,3 +95,19 @@ def halves(totals: Sequence[int], extra_before: bool = False) -> Pads:
     """Each total as a pair (before, after)."""
     pairs = [(total // 2, total - total // 2) for total in totals]
     return tuple((larger, smaller) if extra_before else (smaller, larger) for smaller, larger in pairs)
+
+
+def window_counts(sizes: Shape, window: Window, counted: Pads | None = None) -> Array:
+    """How many elements each window holds, shaped to broadcast against the pooled image."""
+    factors = []
+    for axis, size in enumerate(sizes):
+        before, after = counted[axis] if counted else (0, 0)
+        stride, dilation = window.strides[axis], window.dilations[axis]
+        (results,) = window[axis : axis + 1].output_sizes([size])
+        starts = np.arange(results) * stride - window.pads[axis][0]
+        first = np.maximum(0, -((starts + before) // dilation))
+        last = np.minimum(window.extents[axis] - 1, (size + after - 1 - starts) // dilation)
+        counts = np.maximum(0, last - first + 1)
+        factors.append(counts[:1] if (counts == counts[:1]).all() else counts)
+    product = np.asarray(reduce(np.multiply.outer, factors))
+    return product.reshape(()) if product.size == 1 else product[..., None]
