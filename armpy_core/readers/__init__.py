@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from armpy_core.errors import InputError, ModelError
+from armpy_core.errors import InputError, ModelError, UnsupportedError
 from armpy_core.graph import Graph
 from armpy_core.readers.graphs import read_graph
 from armpy_core.readers.model import Files, Model
@@ -56,6 +56,10 @@ def _read_file(source: Path | Files, head: bytes, label: str, signature: str | N
 
         data = source.model if isinstance(source, Files) else _bytes_of(source)
         return replace(read_tflite(data, signature), content=lambda: Files(data, {}))
+    if head[4:8] == b"ORTM":
+        raise UnsupportedError(
+            f"{label} is in ONNX Runtime's .ort format: load the .onnx file it was made from"
+        )
     for start, what in _NOT_MODELS.items():
         if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
             raise ModelError(f"{label} is {what}")

@@ -10,6 +10,7 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor, TensorInfo
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Files, Model
+from armpy_core.readers.onnx.domains import with_implied_opsets
 from armpy_core.readers.onnx.file.decode import decode_model
 from armpy_core.readers.onnx.file.definitions import ModelDef, ValueDef
 from armpy_core.readers.onnx.file.storage import BytesStorage, FileStorage, Storage
@@ -32,7 +33,7 @@ def _translated(model: ModelDef, storage: Storage) -> Model:
     require(graph.outputs, "the graph has no output")
     require(all(value.name for value in (*graph.inputs, *graph.outputs)), "an input or output has no name")
     translator = Translator(Names(graph.defines), model.functions)
-    scope = Scope(model.opsets, keeps_names=True)
+    scope = Scope(with_implied_opsets(model.opsets), keeps_names=True)
 
     inputs, defaults = {}, {}
     for value in graph.inputs:

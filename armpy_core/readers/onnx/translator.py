@@ -17,6 +17,7 @@ from armpy_core.ops.registry import require
 from armpy_core.readers.model import Call, Inline, Lowered, Lowering
 from armpy_core.readers.onnx import standard
 from armpy_core.readers.onnx.control_flow import CONTROL_FLOW, Body
+from armpy_core.readers.onnx.domains import MICROSOFT, in_standard_form, require_portable
 from armpy_core.readers.onnx.file.definitions import Attribute, FunctionDef, GraphDef, NodeDef
 from armpy_core.readers.onnx.file.tensors import DTYPES, Foreign, foreign_type
 from armpy_core.readers.onnx.integer_products import on_integers
@@ -35,7 +36,8 @@ _LITERAL_TYPES = {
 }
 
 # The inputs at which a constant of a type that armpy lacks may stand in a wider one, to the same effect.
-_WIDENED_INPUTS = {"Cast": (0,), "DequantizeLinear": (0, 2)}
+_GATHER_BLOCKS = f"{MICROSOFT}.GatherBlockQuantized"
+_WIDENED_INPUTS = {"Cast": (0,), "DequantizeLinear": (0, 2), _GATHER_BLOCKS: (0, 3)}
 
 
 class Translator:
@@ -103,7 +105,7 @@ class Translator:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call_function(function, scoped, attributes, scope)
         try:
-            return self._operator(node, scoped, attributes, scope) if any(outputs) else []
+            return self._operator(in_standard_form(node), scoped, attributes, scope) if any(outputs) else []
         except UnsupportedError as error:
             self.refuse(name, str(error))
             return []
@@ -113,6 +115,7 @@ class Translator:
     def _operator(
         self, node: NodeDef, scoped: ScopedNode, attributes: Mapping[str, Attribute], scope: Scope
     ) -> list[Call]:
+        require_portable(node)
         require(node.domain in scope.opsets, f"the model imports no operator set for {node.operator!r}")
         opset = scope.opsets[node.domain]
         if not node.domain and opset > NEWEST_OPSET:
@@ -128,6 +131,9 @@ class Translator:
             scoped.name,
             [x for i, x in enumerate(scoped.inputs) if i not in widenable or x not in self.constants],
         )
+        if node.operator == _GATHER_BLOCKS:
+            narrow = not self._foreign.keys().isdisjoint(scoped.inputs[:1])
+            scoped = replace(scoped, attributes={**scoped.attributes, "narrow": narrow})
         if node.operator in CONTROL_FLOW:
             return [CONTROL_FLOW[node.operator](scoped, opset, self._model_constants)]
         if node.operator == "Identity" and len(scoped.inputs) == 1:

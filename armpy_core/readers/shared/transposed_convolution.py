@@ -101,7 +101,8 @@ def _weights_of(b: GraphBuilder, weights: Tensor, chosen: Sequence[_Phases], gro
     # Each axis of the window is folded into rows, so that a phase's taps are a column.
     pads = [(0, -weights.shape[1 + i] % each.taps.step) for i, each in enumerate(chosen)]
     weights = b.pad(weights, pads=[(0, 0), *pads, (0, 0)])
-    folded, wanted = [], {}
+    folded: list[int] = []
+    wanted: dict[int, slice] = {}
     for i, (length, taps, _) in enumerate(chosen):
         folded += [weights.shape[1 + i] // taps.step, taps.step]
         wanted |= {2 + 2 * i: slice(len(taps) - 1, None, -1), 3 + 2 * i: slice(taps[0], taps[0] + length)}

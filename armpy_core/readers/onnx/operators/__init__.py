@@ -10,6 +10,7 @@ from armpy_core.readers.onnx.operators import (  # noqa: F401
     generators,
     indexing,
     linear,
+    microsoft,
     movement,
     normalization,
     pooling,

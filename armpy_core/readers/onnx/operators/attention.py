@@ -40,15 +40,19 @@ def _attention(
         return NotImplemented
     packed = q.ndim == 3
     if packed:
-        q, k, v = _heads(b, q, q_num_heads), _heads(b, k, kv_num_heads), _heads(b, v, kv_num_heads)
+        q, k, v = (
+            split_heads(b, q, q_num_heads),
+            split_heads(b, k, kv_num_heads),
+            split_heads(b, v, kv_num_heads),
+        )
     k, v = (x if past is None else joined(b, [past, x], 2) for past, x in ((past_key, k), (past_value, v)))
     if mask is not None and (mask.shape[-1:] != k.shape[2:3] or mask.dtype not in (q.dtype, np.bool_)):
         return NotImplemented
 
-    bias = mask if mask is None or mask.dtype == q.dtype else _bias(b, mask, q)
+    bias = mask if mask is None or mask.dtype == q.dtype else mask_bias(b, mask, q)
     if is_causal:
         newest = counting(q.shape[2]) + (0 if past_key is None else past_key.shape[2])
-        causal = _bias(b, b.less_equal(counting(k.shape[2]), along(b, newest, 0, 2)), q)
+        causal = mask_bias(b, b.less_equal(counting(k.shape[2]), along(b, newest, 0, 2)), q)
         bias = causal if bias is None else b.add(bias, causal)
     shared = (repeat(b, x, (1, q.shape[1] // x.shape[1], 1, 1)) for x in (k, v))
     y = b.attention(
@@ -57,14 +61,17 @@ def _attention(
     if mask is not None:
         # A query that may see no key gives zeros.
         y = b.where(b.equal(b.reduce_max(bias, axes=[-1]), -math.inf), 0, y)
-    if packed:
-        y = b.reshape(move_axis(b, y, 1, 2), shape=(y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
-    return [y, k, v, None]
+    return [merge_heads(b, y) if packed else y, k, v, None]
 
 
-def _heads(b: Lowering, x: Tensor, count: int) -> Tensor:
+def split_heads(b: Lowering, x: Tensor, count: int) -> Tensor:
+    """From [batch, length, heads * depth] to [batch, heads, length, depth]."""
     return move_axis(b, b.reshape(x, shape=(*x.shape[:2], count, x.shape[2] // count)), 2, 1)
 
 
-def _bias(b: Lowering, visible: Tensor, like: Tensor) -> Tensor:
+def merge_heads(b: Lowering, x: Tensor) -> Tensor:
+    return b.reshape(move_axis(b, x, 1, 2), shape=(x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
+
+
+def mask_bias(b: Lowering, visible: Tensor, like: Tensor) -> Tensor:
     return b.where(visible, np.zeros((), like.dtype), np.full((), -np.inf, like.dtype))

@@ -19,7 +19,7 @@ from armpy_core.readers.shared.values import ints_of
 
 
 @operator("MaxPool")
-def _max_pool(
+def max_pool_with_indices(
     b: Lowering,
     x: Tensor,
     *,
@@ -31,11 +31,11 @@ def _max_pool(
     storage_order: int = 0,
     strides: Sequence[int] = (),
     wanted: Sequence[bool],
-) -> list[Tensor | None]:
+) -> list[Tensor]:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     window = with_partial_windows(window, x.shape[2:], ceil_mode)
     y = channels_first(b, max_pool(b, channels_last(b, x), window))
-    return [y, _positions_of_maxima(b, x, window, storage_order) if any(wanted[1:]) else None]
+    return [y, _positions_of_maxima(b, x, window, storage_order)] if any(wanted[1:]) else [y]
 
 
 def _positions_of_maxima(b: Lowering, x: Tensor, window: Window, column_major: int) -> Tensor:

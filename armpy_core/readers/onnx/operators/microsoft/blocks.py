@@ -1,0 +1,106 @@
+"""Weights of a few bits, with a scale for each block of them."""
+
+import numpy as np
+
+from armpy_core.errors import UnsupportedError
+from armpy_core.graph import Tensor
+from armpy_core.ops.registry import axis_of, require
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.onnx.operators.common import along, widened
+from armpy_core.readers.onnx.operators.linear import matmul
+from armpy_core.readers.onnx.operators.microsoft.fused import plus
+from armpy_core.readers.onnx.operators.quantization import spread
+from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.indexing import insert_axis, move_axis, slice_axes
+
+
+def _unpacked(b: Lowering, packed: Tensor, bits: int, count: int | None = None) -> Tensor:
+    """The first `count` numbers of the bytes along the last axis. A byte's low bits come first."""
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"weights of {bits} bits are not supported, only of 2, 4 or 8")
+    if bits < 8:
+        shifted = b.shift_right(insert_axis(b, packed, -1), np.arange(0, 8, bits, dtype=np.uint8))
+        shape = (*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+        packed = b.reshape(b.bit_and(shifted, 2**bits - 1), shape=shape)
+    return slice_axes(b, packed, {-1: slice(count)})
+
+
+def _real(b: Lowering, steps: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    steps, zeros = (b.cast(x, dtype=np.float32) for x in (steps, zeros))
+    return b.cast(b.mul(b.sub(steps, zeros), widened(b, scales)), dtype=scales.dtype)
+
+
+@operator("com.microsoft.MatMulNBits")
+def _matmul_n_bits(
+    b: Lowering,
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    block_numbers: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`accuracy_level` allows a product in fewer digits, and does not ask for one."""
+    if weight_prepacked:
+        raise UnsupportedError("these weights are packed for one processor: load the original file")
+    blocks = -(-K // block_size)
+    steps = _unpacked(b, b.reshape(packed, shape=(N, blocks, block_size * bits // 8)), bits)
+    if zeros is None:
+        zeros = b.broadcast(np.uint8(2 ** (bits - 1)), shape=(N, blocks))
+    elif zeros.dtype == np.uint8:
+        zeros = _unpacked(b, b.reshape(zeros, shape=(N, -1)), bits, blocks)
+    scales, zeros = (b.reshape(each, shape=(N, blocks, 1)) for each in (scales, zeros))
+    if block_numbers:
+        # Each of the K columns names its block.
+        b.check_indices(block_numbers, 0, blocks)
+        owners = slice_axes(b, block_numbers, {0: slice(K)})
+        scales, zeros = (b.gather(each, owners, axis=1) for each in (scales, zeros))
+        steps = slice_axes(b, b.reshape(steps, shape=(N, -1, 1)), {1: slice(K)})
+    weights = slice_axes(b, b.reshape(_real(b, steps, scales, zeros), shape=(N, -1)), {1: slice(K)})
+    return plus(b, matmul(b, x, move_axis(b, weights, 0, 1)), bias)
+
+
+@operator("com.microsoft.GatherBlockQuantized")
+def _gather_block_quantized(
+    b: Lowering,
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    narrow: bool = False,
+) -> Tensor:
+    """Only what is gathered is dequantized. An index outside the table gives zeros.
+
+    The table is of bytes that each hold several numbers, unless its own type is a `narrow` one.
+    """
+    axis, blocked = axis_of(gather_axis, table.ndim), axis_of(quantize_axis, table.ndim)
+    require(narrow or bits == 8 or axis < table.ndim - 1, "packed numbers cannot be gathered one by one")
+    size = table.shape[axis]
+    flat = b.reshape(indices, shape=(indices.size,))
+    rows = b.where(b.less(flat, 0), b.add(flat, size), flat)
+    steps = b.gather(table, rows, axis=axis)
+    steps = steps if narrow else _unpacked(b, steps, bits)
+
+    def for_each_step(parameter: Tensor, packed_count: int | None = None) -> Tensor:
+        parameter = b.gather(parameter, b.div(rows, block_size) if axis == blocked else rows, axis=axis)
+        parameter = parameter if packed_count is None else _unpacked(b, parameter, bits, packed_count)
+        return parameter if axis == blocked else spread(b, parameter, steps, blocked, block_size)
+
+    if zeros:
+        zeros = for_each_step(zeros, None if narrow or bits == 8 else scales.shape[-1])
+    y = _real(b, steps, for_each_step(scales), zeros or b.constant(0 if narrow else 2 ** (bits - 1)))
+    inside = b.bit_and(b.less_equal(0, rows), b.less(rows, size))
+    y = b.where(along(b, inside, axis, y.ndim), y, 0)
+    return b.reshape(y, shape=(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :]))

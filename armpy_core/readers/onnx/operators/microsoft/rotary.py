@@ -1,0 +1,71 @@
+"""Rotary position embeddings."""
+
+import numpy as np
+
+from armpy_core.errors import UnsupportedError
+from armpy_core.graph import Tensor
+from armpy_core.ops.registry import require
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.onnx.operators.attention import merge_heads, split_heads
+from armpy_core.readers.onnx.operators.common import along, counting, joined, widened
+from armpy_core.readers.onnx.operators.registry import operator
+from armpy_core.readers.shared.indexing import insert_axis, slice_axes, split
+
+
+def rotated(
+    b: Lowering, x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
+) -> Tensor:
+    """Turn pairs of features of [batch, heads, length, depth] by the angles of `positions` [batch, length].
+
+    The tables have a row for each position and a column for each pair. Further features stay as they are.
+    """
+    pairs = cosines.shape[1]
+    require(cosines.shape == sines.shape and 2 * pairs <= x.shape[3], "the tables of angles do not fit")
+    turning, rest = split(b, x, [2 * pairs, x.shape[3] - 2 * pairs], 3)
+    axis = 4 if interleaved else 3  # Of the two features of a pair.
+    paired = b.reshape(
+        widened(b, turning), shape=(*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs)))
+    )
+    cosine, sine = (
+        insert_axis(b, widened(b, b.gather(table, insert_axis(b, positions, 1), axis=0)), axis)
+        for table in (cosines, sines)
+    )
+    partners = slice_axes(b, paired, {axis: slice(None, None, -1)})
+    signs = along(b, np.array([-1, 1], paired.dtype), axis, 5)
+    y = b.add(b.mul(paired, cosine), b.mul(partners, b.mul(sine, signs)))
+    y = b.cast(b.reshape(y, shape=turning.shape), dtype=x.dtype)
+    return joined(b, [y, rest], 3) if rest.size else y
+
+
+def consecutive(b: Lowering, first: Tensor, length: int) -> Tensor:
+    """[batch, length]: the positions from each of `first` on."""
+    return b.add(along(b, first, 0, 2), b.cast(counting(length), dtype=first.dtype))
+
+
+@operator("com.microsoft.RotaryEmbedding")
+def _rotary_embedding(
+    b: Lowering,
+    x: Tensor,
+    positions: Tensor,
+    cosines: Tensor,
+    sines: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """ONNX Runtime reads `scale`, and does nothing with it."""
+    if is_packed_batching:
+        raise UnsupportedError("RotaryEmbedding with is_packed_batching is not supported")
+    count = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cosines.shape[1])
+    heads = split_heads(b, x, count) if x.ndim == 3 else x
+    if positions.ndim < 2:
+        require(positions.size == 1, "there must be one first position, or one for each token")
+        positions = consecutive(b, positions, heads.shape[2])
+    b.check_indices(positions, 0, cosines.shape[0])
+    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    cosines, sines = (slice_axes(b, table, {1: slice(pairs)}) for table in (cosines, sines))
+    y = rotated(b, heads, positions, cosines, sines, interleaved)
+    return merge_heads(b, y) if x.ndim == 3 else y
