@@ -1,12 +1,19 @@
 """Rewrites that serve every backend."""
 
 from armpy_core.graph import Graph
-from armpy_core.passes import algebra, broadcasts, composites, convolutions, integers, transposes
+from armpy_core.passes import algebra, angles, broadcasts, composites, convolutions, integers, transposes
 from armpy_core.passes.rewriter import rewrite
 
 # Transposes that only move axes of size 1 must sink with the rest before they become reshapes.
 _PASSES = (
-    (*algebra.RULES, *broadcasts.RULES, *composites.RULES, integers.move_stored_values, *transposes.RULES),
+    (
+        *algebra.RULES,
+        *angles.RULES,
+        *broadcasts.RULES,
+        *composites.RULES,
+        integers.move_stored_values,
+        *transposes.RULES,
+    ),
     (*algebra.RULES, *convolutions.RULES, *integers.RULES, transposes.as_reshape),
 )
 

@@ -184,3 +184,26 @@ def test_a_comparison_casts_to_one(compute):
     for name in ("bool", *types):
         (y,) = compute(model_of(nodes, feeds, [name], {"zero": np.float32(0)}), feeds)
         assert (y.view(np.uint8) if name == "bool" else y).tolist() == [[1] * 17] * 4
+
+
+def test_an_exported_atan2_is_zero_at_the_origin_and_unchanged_elsewhere(compute):
+    model = parsed("""g (float[n, 1, 2] spectrum) => (phase)
+    <float zero = {0}, float pi = {3.1415927}, int64 first = {0}, int64 second = {1}> {
+        pairs = Transpose <perm = [1, 0, 2]> (spectrum)
+        x = Gather <axis = 2> (pairs, first)
+        y = Gather <axis = 2> (pairs, second)
+        slope = Div(y, x)
+        angle = Atan(slope)
+        upper = Greater(y, zero)
+        more = Add(angle, pi)
+        less = Sub(angle, pi)
+        corrected = Where(upper, more, less)
+        left = Less(x, zero)
+        phase = Where(left, corrected, angle)
+    }""")
+    points = np.float32(list(product([0, -0.0, 1, -2, INF, NAN], repeat=2)))
+    feeds = {"spectrum": points[:, None]}
+    (expected,) = session(model).run(None, feeds)
+    at_the_origin = (points == 0).all(1)
+    assert np.isnan(expected[0, at_the_origin]).all()
+    assert_close(compute(model, feeds), [np.where(at_the_origin, 0, expected)])

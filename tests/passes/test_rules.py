@@ -185,6 +185,18 @@ requantized("moved to another scale", "dequantize pad quantize", lambda b, x: b.
 requantized("padded with ones", "dequantize pad quantize", lambda b, x: b.pad(x, pads=BORDER, value=1))
 
 
+def atan2(b, x, turn=math.pi, side=0):
+    y = b.input("y", x.shape)
+    angle = b.atan(b.div(y, x))
+    corrected = b.where(b.less(0, y), b.add(angle, turn), b.sub(angle, turn))
+    return b.where(b.less(x, side), corrected, angle)
+
+
+case("atan2", "div atan less add sub where less equal equal bit_and where where", atan2)
+case("atan2 by another turn", "div atan less add sub where less where", lambda b, x: atan2(b, x, turn=3))
+case("atan2 of another side", "div atan less add sub where less where", lambda b, x: atan2(b, x, side=1))
+
+
 def graph_of(name):
     shape, build, _ = CASES[name]
     b = armpy.GraphBuilder()
