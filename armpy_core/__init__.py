@@ -1,5 +1,8 @@
 """Run ONNX and TFLite models from Python, on backends that install as plugins."""
 
+from importlib import import_module
+from types import ModuleType
+
 from armpy_core._limits import limits
 from armpy_core.errors import (
     ArmpyError,
@@ -36,3 +39,10 @@ __all__ = [
     "load",
     "quantize",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Lets `armpy_core.compat.install()` follow a plain `import armpy_core`."""
+    if name != "compat":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.compat")

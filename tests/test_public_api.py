@@ -11,7 +11,16 @@ from armpy_core.backend import hooks
 from armpy_core.tools import comparing, inspection, profiling, timing
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ("", ".backend", ".compat.litert", ".compat.onnx", ".compat.onnxruntime", ".testing", ".tools")
+MODULES = (
+    "",
+    ".backend",
+    ".compat",
+    ".compat.litert",
+    ".compat.onnx",
+    ".compat.onnxruntime",
+    ".testing",
+    ".tools",
+)
 MADE_BY_ARMPY = (
     "Binding",
     "IOBinding",

@@ -14,7 +14,18 @@ from armpy_core.cli.output import complain
 from armpy_core.errors import ArmpyError, BackendError, ModelError, UnsupportedError
 
 # Each is a function in the module of the same name.
-_COMMANDS = ("run", "inspect", "bench", "profile", "compare", "tune", "backends", "check", "new_backend")
+_COMMANDS = (
+    "run",
+    "inspect",
+    "bench",
+    "profile",
+    "compare",
+    "tune",
+    "exec",
+    "backends",
+    "check",
+    "new_backend",
+)
 
 # 1 is for a check or comparison that finds a fault, and 2 for any other mistake in arguments or files.
 _EXIT_CODES = {ModelError: 3, UnsupportedError: 4, BackendError: 5}
@@ -57,5 +68,7 @@ def _application() -> typer.Typer:
         """Run, inspect and time ONNX and TFLite models."""
 
     for name in _COMMANDS:
-        app.command(name.replace("_", "-"))(getattr(import_module(f"{__name__}.{name}"), name))
+        module = import_module(f"{__name__}.{name}")
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name.replace("_", "-"), context_settings=settings)(getattr(module, name))
     return app

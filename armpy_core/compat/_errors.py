@@ -11,5 +11,9 @@ class BadCall(InputError, RuntimeError):
     pass
 
 
+class NoDelegate(InputError, ValueError, OSError):
+    pass
+
+
 class BadModel(ModelError, ValueError):
     pass

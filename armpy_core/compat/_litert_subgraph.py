@@ -12,7 +12,7 @@ import numpy as np
 
 from armpy_core import Network
 from armpy_core.compat._errors import BadArgument, BadCall
-from armpy_core.compat._networks import Choice
+from armpy_core.compat._networks import Choice, Use
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import Model
@@ -35,6 +35,7 @@ class Subgraph:
         file: File,
         key: str | None,
         choice: Choice,
+        use: Use,
         keep_all: bool,
         resources: dict[str, Array],
     ) -> None:
@@ -46,7 +47,7 @@ class Subgraph:
         self._results = (_intermediates(model, tensors) if keep_all else {}) | self.outputs
         shared = {name: entry for name, entry in model.state.items() if name.startswith(RESOURCE_PREFIX)}
         own = {name: entry for name, entry in model.state.items() if name not in shared}
-        self._model, self._choice = replace(model, state=own), choice
+        self._model, self._choice, self._use = replace(model, state=own), choice, use
         self._resources, self._next_values = resources, {name: later for name, (later, _) in shared.items()}
         for name, (_, first) in shared.items():
             resources.setdefault(name, np.array(first))
@@ -55,26 +56,7 @@ class Subgraph:
         self._network: Network | None = None
 
     def details(self, tensor_index: int) -> dict[str, Any]:
-        tensor = self._tensor(tensor_index)
-        quantization, declared = tensor.info.quantization, tensor.info.shape
-        scales, zeros = (quantization.scale, quantization.zero_point) if quantization else ((), ())
-        shape = self._shape(tensor_index)
-        signature = [-1 if axis in tensor.dynamic_axes else size for axis, size in enumerate(declared)]
-        return {
-            "name": tensor.name,
-            "index": index(tensor_index),
-            "shape": np.array(shape, np.int32),
-            "shape_signature": np.array(signature if tensor.dynamic_axes else shape, np.int32),
-            "dtype": tensor.info.dtype.type,
-            "quantization": (scales[0], zeros[0]) if len(scales) == 1 else (0.0, 0),
-            "quantization_parameters": {
-                "scales": np.array(scales, np.float32),
-                "zero_points": np.array(zeros, np.int32),
-                "quantized_dimension": (quantization and quantization.axis) or 0,
-                "block_size": 0,
-            },
-            "sparsity_parameters": {},
-        }
+        return tensor_details(self._tensor(tensor_index), index(tensor_index), self._shape(tensor_index))
 
     def resize(self, tensor_index: int, sizes: Sequence[int], strict: bool) -> None:
         tensor, shape = self._input(tensor_index), tuple(map(int, sizes))
@@ -106,7 +88,7 @@ class Subgraph:
             i: np.zeros(self._shape(i), self.tensors[i].info.dtype)
             for i in (*self.inputs.values(), *self._results.values())
         }
-        self._network = network
+        self._network, self._use.backends = network, network.backends
 
     def array(self, tensor_index: int) -> Array:
         """The tensor's own memory."""
@@ -138,6 +120,7 @@ class Subgraph:
     def invoke(self) -> None:
         if not self._network:
             raise BadCall("the tensors have no memory yet: call allocate_tensors() first")
+        self._use.runs += 1
         resources = self._own_resources()
         # An assignment may have given a variable another shape.
         if any(x.shape != self._network.inputs[name].shape for name, x in resources.items()):
@@ -183,6 +166,27 @@ class Subgraph:
         if tensor_index not in self.inputs.values():
             raise BadArgument(f"tensor {tensor_index} is no input: those are {list(self.inputs.values())}")
         return tensor
+
+
+def tensor_details(tensor: FileTensor, tensor_index: int, shape: Shape) -> dict[str, Any]:
+    quantization, declared = tensor.info.quantization, tensor.info.shape
+    scales, zeros = (quantization.scale, quantization.zero_point) if quantization else ((), ())
+    signature = [-1 if axis in tensor.dynamic_axes else size for axis, size in enumerate(declared)]
+    return {
+        "name": tensor.name,
+        "index": tensor_index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(signature if tensor.dynamic_axes else shape, np.int32),
+        "dtype": tensor.info.dtype.type,
+        "quantization": (scales[0], zeros[0]) if len(scales) == 1 else (0.0, 0),
+        "quantization_parameters": {
+            "scales": np.array(scales, np.float32),
+            "zero_points": np.array(zeros, np.int32),
+            "quantized_dimension": (quantization and quantization.axis) or 0,
+            "block_size": 0,
+        },
+        "sparsity_parameters": {},
+    }
 
 
 def _as_array(value: Any, target: Array) -> Array:

@@ -1,9 +1,10 @@
-"""How the drop-ins load a network."""
+"""How the drop-ins load a network: on the backends that the call names, or else those of `install`."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from armpy_core import Network, TensorInfo, load
@@ -27,3 +28,55 @@ class Choice:
         passed_through = {"x": TensorInfo(("n",), "float32")}
         with self.load(Model(passed_through, passed_through, {}, [])) as network:
             return list(network.backends)
+
+    def with_thread_limit(self, threads: int | None) -> Choice:
+        """A limit among the options goes first. Both runtimes take 0 or -1 for no limit."""
+        if threads is None or threads < 1:
+            return self
+        limits = {name: {"thread_limit": int(threads)} for name in self.usable_backends()}
+        return replace(self, options=_merged(limits, self.options))
+
+
+@dataclass
+class Use:
+    """What became of a model that a program gave to a drop-in. `backends` is empty until it has loaded."""
+
+    label: str
+    backends: Mapping[str, str] = field(default_factory=dict)
+    runs: int = 0
+
+
+# One for each call of `install` that is not yet undone. The last counts.
+installed: list[Choice] = []
+# Each of these lists is told of every model. `armpy exec` adds one.
+watchers: list[list[Use]] = []
+
+
+def choose(
+    backends: Sequence[str | object] | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    precision: str | None = None,
+) -> Choice:
+    default = installed[-1] if installed else Choice()
+    inherited = {name: x for name, x in default.options.items() if backends is None or name in backends}
+    return Choice(
+        default.backends if backends is None else backends,
+        _merged(inherited, options or {}),
+        default.precision if precision is None else precision,
+    )
+
+
+def new_use(source: object) -> Use:
+    is_path = isinstance(source, str | os.PathLike)
+    use = Use(str(source) if is_path else "(a model in memory)")
+    for uses in watchers:
+        uses.append(use)
+    return use
+
+
+def _merged(
+    earlier: Mapping[str, Mapping[str, Any]], later: Mapping[str, Mapping[str, Any]]
+) -> Mapping[str, Mapping[str, Any]]:
+    if not earlier:
+        return later
+    return {name: {**earlier.get(name, {}), **later.get(name, {})} for name in {**earlier, **later}}

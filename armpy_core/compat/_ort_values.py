@@ -14,7 +14,7 @@ from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers.onnx.file.tensors import DTYPES
 
 if TYPE_CHECKING:
-    from armpy_core.compat.onnxruntime import InferenceSession
+    from armpy_core.compat._ort_session import InferenceSession
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
@@ -30,6 +30,18 @@ class OrtValue:
         """It shares the array's memory."""
         _require_host(device_type)
         return cls(np.asarray(numpy_obj))
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
+        """The array's memory, read as another type of the same size."""
+        dtype = _dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise BadCall(f"an array of {data.dtype} cannot be read as {dtype}")
+        return cls(data.view(dtype))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> OrtValue:
+        return cls(np.from_dlpack(data))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -56,7 +68,32 @@ class OrtValue:
     def is_tensor(self) -> bool:
         return True
 
-    def update_inplace(self, data: Array) -> None:
+    def has_value(self) -> bool:
+        return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False
+
+    def element_type(self) -> int:
+        return int(next(number for number, dtype in DTYPES.items() if dtype == self._array.dtype))
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
+
+    def __dlpack__(self, **arguments: Any) -> object:
+        return self._array.__dlpack__(**arguments)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
+    def update_inplace(self, data: Array | OrtValue) -> None:
+        data = np.asarray(data)
         given, own = (TensorInfo(x.shape, x.dtype) for x in (data, self._array))
         if given != own:
             raise BadCall(f"the value is {own}, and cannot be updated with {given}")

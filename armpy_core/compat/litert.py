@@ -9,16 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from armpy_core.compat._errors import BadArgument, BadModel
-from armpy_core.compat._litert_subgraph import Subgraph
-from armpy_core.compat._networks import Choice
+from armpy_core.compat._errors import BadArgument, BadModel, NoDelegate
+from armpy_core.compat._litert_subgraph import Subgraph, tensor_details
+from armpy_core.compat._networks import choose, new_use
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 from armpy_core.readers import read
 from armpy_core.readers.model import Files, Model
 from armpy_core.readers.tflite.file import File
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner"]
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]
 
 
 class OpResolverType(Enum):
@@ -28,10 +35,21 @@ class OpResolverType(Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
+class Delegate:
+    """Making one fails as it does in LiteRT where the device is missing, so libraries go on without it."""
+
+    def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
+        raise NoDelegate(f"armpy runs no delegates such as {library!r}: its backends choose the device")
+
+
+def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Delegate:
+    return Delegate(library, options)
+
+
 class Interpreter:
     """`backends`, `options` and `precision` are those of `armpy.load`, and take the place of delegates.
 
-    `num_threads` and the resolver type tune LiteRT, and change nothing here.
+    The resolver type and the last five experimental switches tune LiteRT, and change nothing here.
     """
 
     def __init__(
@@ -42,19 +60,27 @@ class Interpreter:
         num_threads: int | None = None,
         experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
         *,
         backends: Sequence[str | object] | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
     ) -> None:
-        if (model_path is None) == (model_content is None):
+        if bool(model_path) == bool(model_content):
             raise BadArgument("give either model_path or model_content")
         if experimental_delegates:
             raise BadArgument("armpy runs no delegates: choose with backends= and options=")
-        self._choice = Choice(backends, options or {}, precision)
+        if not isinstance(num_threads, int | np.integer | None):
+            raise BadArgument(f"num_threads is an int, not {num_threads!r}")
+        self._use = new_use(model_path or model_content)
+        self._choice = choose(backends, options, precision).with_thread_limit(num_threads)
         self._keep_all = experimental_preserve_all_tensors
         try:
-            model = read(model_content if model_path is None else model_path)
+            model = read(model_path or model_content)
             files = model.content and model.content()
             if not (isinstance(files, Files) and files.model[4:8] == b"TFL3"):
                 raise ModelError("this is not a TFLite file")
@@ -75,8 +101,14 @@ class Interpreter:
     def get_output_details(self) -> list[dict[str, Any]]:
         return [self._main.details(i) for i in self._main.graph.outputs]
 
-    def get_tensor_details(self) -> list[dict[str, Any]]:
-        return [self._main.details(i) for i in range(len(self._main.tensors))]
+    def num_subgraphs(self) -> int:
+        return self._file.subgraph_count
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        if subgraph := self._running(subgraph_index):
+            return [subgraph.details(i) for i in range(len(subgraph.tensors))]
+        tensors = self._file.subgraph(subgraph_index).tensors
+        return [tensor_details(tensor, i, tensor.info.shape) for i, tensor in enumerate(tensors)]
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         self._main.resize(input_index, tensor_size, strict)
@@ -84,8 +116,10 @@ class Interpreter:
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(tensor_index, value)
 
-    def get_tensor(self, tensor_index: int) -> Array:
-        return self._main.value(tensor_index)
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        if not (subgraph := self._running(subgraph_index)):
+            raise BadArgument(f"subgraph {subgraph_index} keeps no tensors: it has no signature runner")
+        return subgraph.value(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives the tensor's present memory. Write to an input's to set it."""
@@ -117,8 +151,45 @@ class Interpreter:
             self._runners[key] = SignatureRunner(subgraph, signature.inputs, signature.outputs)
         return self._runners[key]
 
+    # LiteRT documents none of the next three, but libraries call them.
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        return self.get_tensor_details(subgraph_index)[tensor_index]
+
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        tensors = self._main.tensors
+        return [
+            {
+                "index": i,
+                "op_name": operator.kind,
+                "inputs": np.array(operator.inputs, np.int32),
+                "outputs": np.array(operator.outputs, np.int32),
+                "operand_types": [tensors[x].info.dtype.type for x in operator.inputs if x >= 0],
+                "result_types": [tensors[y].info.dtype.type for y in operator.outputs],
+            }
+            for i, operator in enumerate(self._main.graph.operators)
+        ]
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {"inputs": dict(sorted(each.inputs.items())), "outputs": dict(sorted(each.outputs.items()))}
+            for key, each in self._file.signatures.items()
+        }
+
+    def _running(self, subgraph_index: int) -> Subgraph | None:
+        if not 0 <= subgraph_index < self.num_subgraphs():
+            raise BadArgument(f"there is no subgraph {subgraph_index}: the model has {self.num_subgraphs()}")
+        runners = {self._file.signatures[key].subgraph: each._subgraph for key, each in self._runners.items()}
+        return (runners | {0: self._main}).get(subgraph_index)
+
     def _subgraph(self, model: Model, key: str | None) -> Subgraph:
-        return Subgraph(model, self._file, key, self._choice, self._keep_all, self._resources)
+        return Subgraph(model, self._file, key, self._choice, self._use, self._keep_all, self._resources)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """The registerers are not called. A model with a custom operator that armpy lacks is refused by name."""
+
+    def __init__(self, custom_op_registerers: object = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
 
 
 class SignatureRunner:

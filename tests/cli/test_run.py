@@ -157,3 +157,10 @@ def test_a_terminal_that_lacks_a_character_shows_an_escape(save):
     done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, b"")
     assert rb"r\xe9sultat" in done.stdout
+
+
+@pytest.mark.parametrize("program", ["absent.py", "-m absent"])
+def test_exec_refuses_a_program_that_is_missing(armpy, program, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    finished = armpy(f"exec {program}")
+    assert (finished.code, "there is no" in finished.err) == (2, True)

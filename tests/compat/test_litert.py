@@ -11,11 +11,13 @@ from tflite_reader.writer import Op, Spec, Table, const, fed, model_table, to_by
 from tools import tiny
 
 import armpy_core as armpy
-from armpy_core.compat.litert import Interpreter
+from armpy_core.compat.litert import Interpreter, load_delegate
 
 OURS = partial(Interpreter, backends=["ref"])
 THEIRS = partial(litert.Interpreter, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
 X = np.float32([[1, -2, 3]])
+
+pytestmark = pytest.mark.filterwarnings("ignore:backend 'ref' may use more threads")
 
 
 def two_signatures():
@@ -87,6 +89,16 @@ def keeping_all_tensors(make):
     yield {each["name"]: interpreter.get_tensor(each["index"]) for each in interpreter.get_tensor_details()}
 
 
+def looking_inside(make):
+    interpreter = make(model_content=two_signatures(), experimental_disable_delegate_clustering=True)
+    yield interpreter.num_subgraphs(), interpreter.get_tensor_details(1), interpreter._get_ops_details()
+    yield interpreter._get_full_signature_list(), interpreter._get_tensor_details(1, 0)
+    yield error_of(interpreter.get_tensor_details, 2, kind=ValueError)
+    subtract = interpreter.get_signature_runner("subtract")
+    subtract(left=X, right=X * 3)
+    yield interpreter.get_tensor(subtract.get_output_details()["out"]["index"], 1)
+
+
 def making_mistakes(make):
     yield [error_of(make, **given, kind=ValueError) for given in ({}, {"model_path": "absent.tflite"})]
     yield error_of(make, model_content=tiny.chain().SerializeToString(), kind=ValueError)
@@ -103,7 +115,7 @@ def making_mistakes(make):
 
 
 @pytest.mark.parametrize(
-    "script", [invoking, resizing, calling_signatures, keeping_all_tensors, making_mistakes]
+    "script", [invoking, resizing, calling_signatures, keeping_all_tensors, looking_inside, making_mistakes]
 )
 def test_a_script_sees_the_same(script):
     assert_same([*script(OURS)], [*script(THEIRS)])
@@ -158,6 +170,9 @@ def test_sizes_that_do_not_fit_lose_nothing():
 def test_what_cannot_be_honoured_is_said():
     with pytest.raises(armpy.InputError, match="no delegates"):
         OURS(model_content=two_signatures(), experimental_delegates=[object()])
+    for caught_by_libraries in (ValueError, OSError):
+        with pytest.raises(caught_by_libraries, match="no delegates"):
+            load_delegate("libedgetpu.so.1")
     interpreter, _, _ = started(OURS)
     shifted = next(each["index"] for each in interpreter.get_tensor_details() if each["name"] == "shifted")
     with pytest.raises(armpy.InputError, match="preserve_all_tensors"):

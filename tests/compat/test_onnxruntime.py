@@ -1,5 +1,6 @@
 """Each script runs against ONNX Runtime and against armpy, and must see the same."""
 
+import queue
 import wave
 
 import numpy as np
@@ -8,13 +9,18 @@ import onnxruntime
 import pytest
 from compat.same import assert_same, error_of
 from onnx_reader.oracle import noise, parsed
+from onnxruntime.capi import onnxruntime_pybind11_state
 from tools import tiny
 
 import armpy_core as armpy
 import armpy_core.compat.onnxruntime as ours
+from armpy_core.compat import _ort_backend, _ort_errors
 
 PROVIDERS = {onnxruntime: ["CPUExecutionProvider"], ours: ["ref", "CPUExecutionProvider"]}
+ERRORS = {onnxruntime: onnxruntime_pybind11_state, ours: _ort_errors}
 X = noise(2, 3)
+
+pytestmark = pytest.mark.filterwarnings("ignore:backend 'ref' may use more threads")
 
 
 def two_outputs():
@@ -118,9 +124,62 @@ def binding_shapes_that_depend_on_data(ort):
     yield io.copy_outputs_to_cpu()
 
 
+def running_in_the_background(ort):
+    options, answers = ort.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2
+    session = ort.InferenceSession(two_outputs(), options, PROVIDERS[ort])
+    for x in (X, X.T.copy()):
+        feeds = {"x": x}
+        session.run_async(["y"], feeds, lambda *answer: answers.put(answer), "mine")
+        results, data, problem = answers.get(timeout=60)
+        yield results, data, bool(problem)
+    yield error_of(session.run_async, None, {}, print, None, kind=ValueError)
+
+
+def catching_errors(ort):
+    errors, session = ERRORS[ort], session_of(ort)
+    unknown = parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    unknown.graph.node[0].domain = unknown.opset_import.add(domain="org.example", version=1).domain
+    stopping = ort.RunOptions()
+    stopping.terminate = True
+    for kind, function, *arguments in [
+        (errors.NoSuchFile, session_of, ort, "absent.onnx"),
+        (errors.InvalidProtobuf, session_of, ort, b"no model"),
+        (errors.Fail, session_of, ort, unknown.SerializeToString()),
+        (errors.InvalidArgument, session.run, ["z"], {"x": X}),
+        (errors.InvalidArgument, session.run, None, {"x": X.astype(float)}),
+        (errors.Fail, session.run, None, {"x": X}, stopping),
+        (RuntimeError, stopping.get_run_config_entry, "absent"),
+    ]:
+        yield error_of(function, *arguments, kind=kind).__name__
+
+
+def setting_options(ort):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    ort.disable_telemetry_events()
+    session = ort.InferenceSession(two_outputs(), options, PROVIDERS[ort], enable_fallback=0)
+    session.disable_fallback()
+    yield [each.shape for each in (*session.get_inputs(), *session.get_outputs())], session.end_profiling()
+    yield session.run(None, {"x": X}), error_of(session.run, None, {"x": X[:1]})
+
+
+def passing_values_on(ort):
+    x = X.copy()
+    value = ort.OrtValue.from_dlpack(x)
+    value.update_inplace(ort.OrtValue.ortvalue_from_numpy(X + 1))
+    yield x, np.asarray(value), value.element_type(), value.tensor_size_in_bytes(), value.has_value()
+    yield ort.OrtValue.ortvalue_from_numpy_with_onnx_type(X, onnx.TensorProto.INT32).numpy().tolist()
+
+
 @pytest.mark.parametrize(
     "script",
     [
+        running_in_the_background,
+        catching_errors,
+        setting_options,
+        passing_values_on,
         describing,
         running,
         binding_arrays,
@@ -151,6 +210,25 @@ def test_a_voice_detector_streams_alike(models):
     assert_same(np.array([*script(ours)]), np.array([*script(onnxruntime)]))
 
 
+def test_the_backend_module_gives_the_same():
+    from onnxruntime import backend
+
+    mine, theirs = (session_of(ort) for ort in (ours, onnxruntime))
+    assert_same(_ort_backend.run(mine, X), backend.run(theirs, X))
+
+
+@pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
+def test_options_have_the_originals_defaults(kind):
+    defaults = {name: x for name, x in vars(getattr(ours, kind)()).items() if not name.startswith("_")}
+    original = getattr(onnxruntime, kind)()
+    theirs = {name: getattr(original, name) for name in defaults}
+    assert defaults == {name: getattr(x, "value", x) for name, x in theirs.items()}
+
+
+def test_a_limit_on_threads_reaches_the_backends():
+    assert session_of(ours).get_provider_options() == {"ref": {"thread_limit": 1}}
+
+
 def test_providers_are_backends(backend):
     model = parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }").SerializeToString()
     session = ours.InferenceSession(model, providers=[("ref:first", {"decline": ["neg"]}), backend])
@@ -167,6 +245,8 @@ def test_what_cannot_be_honoured_is_said():
     options.enable_profiling = True
     with pytest.warns(UserWarning, match="armpy profile"):
         io = ours.InferenceSession(two_outputs(), options, ["ref"]).io_binding()
+    with pytest.raises(armpy.UnsupportedError, match="no weights from session options"):
+        options.add_initializer("bias", ours.OrtValue.ortvalue_from_numpy(X[0]))
     with pytest.raises(armpy.InputError, match="not 'cuda'"):
         io.bind_output("y", "cuda")
     with pytest.raises(armpy.InputError, match="no input 'z'"):

@@ -76,6 +76,7 @@ class File:
             self._model = tflite.Model.GetRootAs(data)
             version = self._model.Version()
             require(version == 3, f"the TFLite file has schema version {version}, and only 3 is known")
+            self.subgraph_count: int = self._model.SubgraphsLength()
             self.description = text(self._model.Description())
             self.signatures = {
                 text(entry.SignatureKey()): _signature(entry) for entry in each(self._model, "SignatureDefs")
