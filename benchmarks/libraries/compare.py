@@ -41,7 +41,7 @@ def downloaded_models() -> dict[str, str]:
 def run(name: str, switched: bool, repeats: int, **environment: str) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "answers.npz")
-        launcher = ["-m", "armpy_core.cli", "exec"] * switched
+        launcher = ["-m", "armpy_core", "exec"] * switched
         command = [sys.executable, *launcher, PROGRAMS, name, str(repeats), file]
         finished = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
         if finished.returncode or switched != (" on " in finished.stderr.partition("armpy: ")[2]):

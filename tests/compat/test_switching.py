@@ -134,7 +134,7 @@ def test_a_mistake_is_refused_and_switches_nothing():
 
 def test_exec_runs_a_script_and_says_what_ran_where(python):
     program = f"{USE_ALL_THREE}\nimport sys\nprint(__name__, sys.argv)\nsys.exit(7)"
-    command = ("-m", "armpy_core.cli", "exec", "program.py", "-b", "--help", "--", "a b")
+    command = ("-m", "armpy_core", "exec", "program.py", "-b", "--help", "--", "a b")
     finished = python(program, *command, code=7, ARMPY_BACKENDS="ref")
     assert finished.stdout == "__main__ ['program.py', '-b', '--help', '--', 'a b']\n"
     assert [line.partition(", NumPy")[0] for line in finished.stderr.splitlines()] == [
@@ -145,7 +145,7 @@ def test_exec_runs_a_script_and_says_what_ran_where(python):
 
 def test_exec_runs_a_module_and_leaves_its_errors_to_python(python):
     program = "import sys, onnxruntime\nprint(sys.argv[1:])\nonnxruntime.InferenceSession('absent.onnx')"
-    finished = python(program, "-m", "armpy_core.cli", "exec", "-b", "ref", "-m", "program", "-m", code=1)
+    finished = python(program, "-m", "armpy_core", "exec", "-b", "ref", "-m", "program", "-m", code=1)
     assert finished.stdout == "['-m']\n"
     assert "Traceback" in finished.stderr
     assert finished.stderr.endswith("armpy: absent.onnx: not loaded\n")

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from typing import Any
 
 import pyopencl as cl
 
@@ -25,7 +26,8 @@ def limited(hardware: Hardware, threads: int | None) -> cl.Device:
 @cache
 def _part(hardware: Hardware, threads: int) -> cl.Device:
     by = cl.device_partition_property
-    part = hardware.device.create_sub_devices([by.BY_COUNTS, threads, by.BY_COUNTS_LIST_END])[0]
+    properties: list[Any] = [by.BY_COUNTS, threads, by.BY_COUNTS_LIST_END]
+    part = hardware.device.create_sub_devices(properties)[0]
     # A driver may refuse a part in the context of the whole.
     cl.CommandQueue(hardware.context, part)
     return part
