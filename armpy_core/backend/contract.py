@@ -24,10 +24,14 @@ _PAGE = 4096
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """`name` is also the name of the plugin's entry point. Write `api_version` as a literal number."""
+    """`name` is also the name of the plugin's entry point. Write `api_version` as a literal number.
+
+    With `only_when_named`, as for a simulator, the backend is never chosen by default. Since API 2.
+    """
 
     name: str
     api_version: int
+    only_when_named: bool = False
 
 
 class Device:

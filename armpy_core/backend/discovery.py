@@ -46,6 +46,14 @@ class Plugin:
             raise BackendError(f"its entry point is named {self.name!r}, but it calls itself {info.name!r}")
         return manager
 
+    @property
+    def is_default(self) -> bool:
+        """Whether it is tried when no backend is named. A broken one is, so that its fault is reported."""
+        try:
+            return not self.manager.hook.armpy_backend().only_when_named
+        except BackendError:
+            return True
+
     @cached_property
     def revision(self) -> str:
         """The version, and a digest of the Python sources: an author changes those, and not the number."""

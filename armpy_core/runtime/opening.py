@@ -100,14 +100,15 @@ def _open_all(
     if not isinstance(options, Mapping) or not all(isinstance(each, Mapping) for each in options.values()):
         raise InputError("options has a dict for each backend, such as {'cl': {'device': 'gpu'}}")
     installed = list(dict.fromkeys(plugin.name for plugin in plugins()))
-    names = [each if isinstance(each, str) else plugin_of(each).name for each in wanted or installed]
+    chosen = wanted or list(dict.fromkeys(plugin.name for plugin in plugins() if plugin.is_default))
+    names = [each if isinstance(each, str) else plugin_of(each).name for each in chosen]
     if len(set(names)) < len(names):
         raise InputError(f"a backend is listed twice in {names}: name the second 'NAME:LABEL'")
     if unknown := [name for name in options if name not in names and name not in installed]:
         raise InputError(f"there are options for {unknown[0]!r}, which is no backend")
 
     failures = []
-    for name, backend in zip(names, wanted or installed, strict=True):
+    for name, backend in zip(names, chosen, strict=True):
         try:
             opened.append(open_plugin(backend, options.get(name), precision))
         except BackendError as error:

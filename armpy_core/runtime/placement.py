@@ -66,9 +66,10 @@ class Placement:
                 break
             else:
                 return True
-        # The last backend runs the pieces anyway, and one of API 1 was never asked.
-        asked = [x for x in self.backends[:-1] if x in reasons and x.info.api_version >= OPS[layer.op].since]
-        self.refusals[layer] = {backend.name: reasons[backend] for backend in asked}
+        # The last of several backends gets the pieces anyway, and one of API 1 was never asked.
+        for backend in self.backends[:-1] or self.backends:
+            if backend in reasons and backend.info.api_version >= OPS[layer.op].since:
+                self.refusals.setdefault(layer, {})[backend.name] = reasons[backend]
         return False
 
     def _offer(self, node: Node, backends: Sequence[Backend]) -> list[Step]:

@@ -112,9 +112,11 @@ def _arithmetic(scheme: _Scheme) -> Iterator[Case]:
         case = partial(scheme.case, op, quantization=scheme.scaled(scale, -3))
         yield case([image, image], inputs)
         yield case([image, scheme.data(8, constant=op != "mul")], inputs, "relu", bounds=upper_half)
-    parts = [scheme.data(2, 3, 5), scheme.data(2, 3, 8), scheme.data(2, 3, 1)]
+    parts = [scheme.data(2, 3, 12), scheme.data(2, 3, 8), scheme.data(2, 3, 1)]
     yield scheme.case("concat", parts, [*inputs, inputs[0]], axis=2, quantization=inputs[0])
-    yield scheme.case("concat", [parts[0]] * 2, [inputs[1]] * 2, "same-scale", axis=1, quantization=inputs[1])
+    yield scheme.case(
+        "concat", [scheme.data(2, 3, 5)] * 2, [inputs[1]] * 2, "same-scale", axis=1, quantization=inputs[1]
+    )
 
 
 def _pools(scheme: _Scheme) -> Iterator[Case]:

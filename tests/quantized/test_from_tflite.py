@@ -1,0 +1,62 @@
+"""TFLite's 8-bit operators are whole layers, with LiteRT's integers."""
+
+import pytest
+from quantized.backends import TakesAll, run_whole
+from tflite_reader.cases import CASES
+from tflite_reader.oracle import assert_agree, run_litert
+from tflite_reader.writer import feeds, write
+
+import armpy_core as armpy
+from armpy_core.tools import compare
+
+LAYERS = {
+    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D"], "conv2d"),
+    **dict.fromkeys(["FULLY_CONNECTED", "BATCH_MATMUL"], "matmul"),
+    **{kind: kind.lower() for kind in ("ADD", "SUB", "MUL", "MEAN", "SOFTMAX")},
+    "MAX_POOL_2D": "max_pool2d",
+    "AVERAGE_POOL_2D": "average_pool2d",
+    "CONCATENATION": "concat",
+    **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LEAKY_RELU"], "activation"),
+    **dict.fromkeys(["LOGISTIC", "TANH", "HARD_SWISH", "QUANTIZE"], "activation"),
+}
+# How many nodes release 0.1.0 gave a backend that takes everything.
+NODES_IN_PIECES = {
+    "mobilenet_v2_1.0_224_quant": 550,
+    "tf2_mobilenet_v2_1.0_224_ptq": 559,
+    "vww_96_int8": 278,
+    "person_detect": 267,
+}
+
+
+def is_8_bit_layer(op):
+    edges = op.inputs[0], op.outputs[0]
+    return op.kind in LAYERS and all(x.dtype in ("int8", "uint8") and x.scale is not None for x in edges)
+
+
+@pytest.mark.parametrize("name", [name for name, op in CASES.items() if is_8_bit_layer(op)])
+def test_an_operator_is_one_layer(name):
+    model, inputs = write(CASES[name]), list(feeds(CASES[name]).values())
+    results, ops = run_whole(model, inputs)
+    assert [op for op in ops if op != "transpose"] == [f"quantized_{LAYERS[CASES[name].kind]}"]
+    assert_agree(results, run_litert(model, inputs))
+
+
+def test_every_kind_of_layer_has_a_case():
+    assert {op.kind for op in CASES.values() if is_8_bit_layer(op)} == LAYERS.keys()
+
+
+@pytest.mark.parametrize("name", NODES_IN_PIECES)
+def test_a_real_model_is_nothing_but_layers_or_as_few_pieces_as_ever(models, name):
+    new, old = TakesAll(api_version=2), TakesAll(api_version=1)
+    for backend in (new, old):
+        with armpy.load(models / f"{name}.tflite", [backend]) as net:
+            net.run({key: net.empty(key, [1, *x.shape[1:]]) for key, x in net.inputs.items()})
+    assert all(op.startswith("quantized_") for op in new.ops) and len(new.ops) >= 30
+    assert not any(op.startswith("quantized_") for op in old.ops) and len(old.ops) <= NODES_IN_PIECES[name]
+
+
+def test_networks_that_split_their_layers_are_compared_inside_them(models):
+    path = models / "vww_96_int8.tflite"
+    with armpy.load(path, [TakesAll(api_version=1)]) as net, armpy.load(path, ["ref"]) as reference:
+        comparison = compare(net, reference)
+    assert comparison.agree and comparison.tensors_compared > 200
