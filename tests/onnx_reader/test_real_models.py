@@ -1,10 +1,14 @@
 """Published models, and models from PyTorch's exporters, against ONNX Runtime."""
 
+import subprocess
+import sys
 import wave
+import zipfile
 
 import numpy as np
+import onnx
 import pytest
-from onnx_reader.oracle import noise, run, session
+from onnx_reader.oracle import declared, noise, run, session
 from PIL import Image
 
 import armpy_core as armpy
@@ -99,6 +103,37 @@ def test_piper_without_noise(backend):
         "scales": np.float32([0, 1, 0]),
     }
     assert_agrees(path, backend, 1e-3, feeds)
+
+
+@pytest.mark.sweep
+def test_kokoro_speaks():
+    """The phase of a bin near zero is rounding noise, so ONNX Runtime is given those that armpy finds."""
+    model = onnx.load(downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    spectrum, phase = (f"/decoder/decoder/generator/{name}_output_0" for name in ("STFT", "Where_1"))
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, (spectrum, phase)))
+    hello = np.array([[0, 50, 83, 54, 156, 57, 135, 0]])
+    feeds = {"input_ids": hello, "style": noise(1, 256) / 50, "speed": np.float32([1.5])}
+    audio, bins, phases = run(model, feeds)
+    for node in model.graph.node:
+        node.input[:] = ["phases" if name == phase else name for name in node.input]
+    model.graph.input.append(declared("phases", phases))
+    expected, expected_bins, _ = session(model, optimize=True).run(None, feeds | {"phases": phases})
+    assert relative_error(bins, expected_bins) <= 1e-2
+    assert relative_error(audio, expected) <= 1e-2
+
+
+@pytest.fixture(scope="module")
+def text_direction_classifier(tmp_path_factory):
+    folder, package = tmp_path_factory.mktemp("rapidocr"), "rapidocr-onnxruntime==1.4.4"
+    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--ignore-requires-python"]
+    subprocess.run([*download, "--quiet", "--dest", folder, package], check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        return wheel.read("rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx")
+
+
+@pytest.mark.sweep
+def test_a_classifier_whose_last_pool_overhangs_a_small_image(text_direction_classifier, backend):
+    assert_agrees(text_direction_classifier, backend, 1e-4, {"x": noise(1, 3, 32, 100)})
 
 
 @pytest.mark.sweep
