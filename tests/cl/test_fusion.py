@@ -11,7 +11,7 @@ from passes.random_graphs import RandomGraph
 import armpy_core as armpy
 from armpy_core.passes import simplify
 
-SMALL_GPU = Target(False, 16, 16, compute_units=4, largest_group=64, local_bytes=16 << 10)
+SMALL_GPU = Target(False, 16, 16, compute_units=4, largest_group=64, local_bytes=16 << 10, chains=False)
 
 
 def launches(b, y):
@@ -80,6 +80,6 @@ def test_narrow_heads_on_one_input_are_one_convolution(normal, schedule, sources
         head = b.conv2d(x, normal(width, 1, 1, 8), normal(width) if i else None, strides=(stride, 1))
         outputs[f"y{i}"] = b.conv2d(head, normal(width, 3, 3, 1), groups=width)
     graph, feeds = b.build(outputs), {"x": normal(2, 6, 5, 8)}
-    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule}}) as net:
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule, "chains": False}}) as net:
         assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-4)
     assert len(sources_used) == 2 + 4

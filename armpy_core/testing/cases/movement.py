@@ -92,6 +92,9 @@ def _indices() -> Iterator[Case]:
         for dtype in ("float32", "float16", "int32", "uint8"):
             operands = Data((7, 17), dtype), Data((20,), "int64", between(0, 5)), Data((20, 17), dtype)
             yield single("scatter", *operands, label=f"repeated-{combine}", combine=combine)
+    for label, known in (("distinct", range(299, 0, -2)), ("one-row-twice", [299, 5, -1])):
+        indices = Data((len(known),), "int64", exactly(known), constant=True)
+        yield single("scatter", Data((300, 33)), indices, Data((len(known), 33)), label=label, combine="add")
     rows = Data((20,), "int64", between(0, 5))
     x, updates = Data((7, 17), fill=NOT_FINITE), Data((20, 17), fill=NOT_FINITE)
     yield single("scatter", x, rows, updates, label="not-finite-maximum", combine="maximum")

@@ -15,7 +15,7 @@ from armpy_cl.device.threads import limited
 from armpy_cl.tuning import store
 from armpy_core import InputError
 
-_OPTIONS = ("device", "context", "schedule", "matrix_units", "tuning")
+_OPTIONS = ("device", "context", "schedule", "matrix_units", "chains", "tuning")
 
 
 def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
@@ -29,6 +29,8 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
         raise InputError(f"the option 'schedule' is 'cpu' or 'gpu', not {schedule!r}")
     if not isinstance(matrix_units, bool):
         raise InputError(f"the option 'matrix_units' is true or false, not {matrix_units!r}")
+    if not isinstance(chains := options.get("chains", True), bool):
+        raise InputError(f"the option 'chains' is true or false, not {chains!r}")
     if not isinstance(tuning, bool | str | os.PathLike):
         raise InputError(f"the option 'tuning' is the path of a file, or false, not {tuning!r}")
 
@@ -44,6 +46,7 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
         cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
         half_storage=precision == "float16",
         matrix_units=matrix_units and hardware.has_matrix_units,
+        chains=chains,
         tuned=tuned,
     )
     return ClDevice(hardware, target, tuning_file, limited(hardware, thread_limit))

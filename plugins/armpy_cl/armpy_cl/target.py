@@ -33,6 +33,7 @@ class Target:
     has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False
     matrix_units: bool = False
+    chains: bool = True
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     posed: dict[str, Sequence[Any]] | None = None  # If given, it collects the problems that come up.
 

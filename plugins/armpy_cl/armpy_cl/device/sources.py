@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, NamedTuple
@@ -25,12 +26,20 @@ class Compiler(NamedTuple):
 
 
 def render(source: Source, compiler: Compiler) -> str:
-    def from_template() -> str:
-        template = _environment().get_template(f"{source.template}.cl.j2")
-        return template.render(dict(source.settings), **source._asdict(), compiler=compiler)
-
     # Importing Jinja and parsing templates would be a fifth of a warm start.
-    return cached_text(repr((source, compiler)), from_template)
+    return cached_text(repr((source, compiler)), lambda: _program_text(source, compiler))
+
+
+def _program_text(source: Source, compiler: Compiler, **more: object) -> str:
+    template = _environment().get_template(f"{source.template}.cl.j2")
+    return template.render(dict(source.settings), **source._asdict(), compiler=compiler, **more)
+
+
+def _names_in(text: str) -> tuple[list[str], list[str]]:
+    """The functions and types that a program declares, and its macros."""
+    functions = re.findall(r"^ *(?:INLINE|static) [^(]*?(\w+)\(", text, re.MULTILINE)
+    types = re.findall(r"^ *typedef .* (\w+);$", text, re.MULTILINE)
+    return functions + types, re.findall(r"^ *#define (\w+)", text, re.MULTILINE)
 
 
 def plain(name: str) -> str:
@@ -48,5 +57,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(ctype=ctype, extreme=extreme)
+    environment.globals.update(ctype=ctype, extreme=extreme, program_text=_program_text, names_in=_names_in)
     return environment

@@ -1,6 +1,7 @@
 """Rewrites a graph into nodes that are one workload each."""
 
 from armpy_cl.fusion.byte_storage import store_in_bytes
+from armpy_cl.fusion.chaining import chain
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.pairing import pair
@@ -13,4 +14,5 @@ def rewrite(graph: Graph, target: Target) -> Graph:
     graph = merge_siblings(graph)
     graph = group(store_in_bytes(graph, target) if target.cpu_schedule else graph)
     graph = store_in_half(graph) if target.half_storage else graph
+    graph = chain(graph, target) if target.chains else graph
     return graph if target.cpu_schedule else pair(graph, target)

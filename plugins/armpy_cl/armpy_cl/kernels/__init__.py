@@ -8,6 +8,7 @@ from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import VIEW_OPS
 from armpy_cl.kernels import (
     attention,
+    chains,
     convolution,
     maps,
     matmul,
@@ -46,7 +47,15 @@ def region_of(node: Node) -> Region:
     return Region(nodes, next((each for each in nodes if each.op in ANCHORS), None))
 
 
+def steps_of(node: Node, target: Target) -> list[Launch]:
+    """The launches that stand for a node in a chain."""
+    return [] if node.op == "reshape" else launches_of(node, chains.step_target(target, region_of(node).op))
+
+
 def launches_of(node: Node, target: Target) -> list[Launch]:
+    if "chain" in node.attrs:
+        steps = [step for member in node.attrs["chain"] for step in steps_of(member, target)]
+        return [chains.plan(node, steps, target)]
     if "pair" in node.attrs:
         first, second = node.attrs["pair"]
         together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)

@@ -1,0 +1,125 @@
+"""Runs of small kernels as one launch."""
+
+import numpy as np
+import peers
+import pytest
+from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES
+from armpy_cl.fusion import chaining, rewrite
+from armpy_cl.kernels import launches_of
+from armpy_cl.target import Target
+from passes.interpreter import assert_same_results, interpret, random_feeds
+from passes.random_graphs import RandomGraph
+
+import armpy_core as armpy
+from armpy_core.testing import check
+
+TARGETS = {
+    "cpu": Target(True, 32, 16, compute_units=2, largest_group=4096, local_bytes=32 << 10),
+    "gpu": Target(False, 16, 16, compute_units=4, largest_group=64, local_bytes=16 << 10),
+}
+
+
+def planned(graph, schedule):
+    nodes = [node for node in rewrite(graph, TARGETS[schedule]).nodes if node.op != "reshape"]
+    return [launch for node in nodes for launch in launches_of(node, TARGETS[schedule])]
+
+
+def layers(b, x, normal, count):
+    for _ in range(count):
+        x = b.tanh(b.matmul(x, normal(x.shape[-1], 8) / 3))
+    return x
+
+
+def every_kind_of_kernel(normal):
+    b = armpy.GraphBuilder()
+    x, cache = b.input("x", (1, 3, 5, 6)), b.input("cache", (20, 6))
+    y = b.conv2d(x, normal(6, 3, 3, 6) / 7, normal(6), pads=((1, 1), (1, 1)))
+    y = b.max_pool2d(b.conv2d(y, normal(6, 1, 3, 1), groups=6), window=(1, 2))
+    rows = b.layer_norm(b.reshape(y, shape=(6, 6)))
+    mixed = b.attention(rows, rows, b.softmax(b.matmul(rows, rows)), scale=0.5)
+    driven = b.reshape(b.cumsum(mixed, axis=0), shape=(3, 1, 1, 12))
+    states = b.gru(driven, normal(1, 4, 12) / 4, normal(1, 1, 4))
+    order = b.top_k(b.reduce_sum(rows, axes=[0]), k=3)
+    outputs = {
+        "cache": b.scatter(cache, np.arange(3, 15, 2), mixed),
+        "repeated": b.scatter(cache, b.div(b.reshape(order, shape=[3]), 3), normal(3, 6), combine="add"),
+        "best": b.gather_along(b.reduce_max(mixed, axes=[0]), order),
+        "table": b.gather(normal(9000), order),
+        "states": b.reshape(states, shape=[16]),
+        "rows": rows,
+        "again": b.reshape(rows, shape=[36]),
+    }
+    return b.build(outputs), {"x": normal(1, 3, 5, 6), "cache": normal(20, 6)}
+
+
+def test_every_kind_of_kernel_runs_in_one_launch(normal, schedule, sources_used):
+    graph, feeds = every_kind_of_kernel(normal)
+    with armpy.load(graph, ["ref"]) as net:
+        expected = net.run(feeds)
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule}}) as net:
+        for _ in range(2):
+            assert_same_results(net.run(feeds), expected, 1e-4)
+    # Two outputs are one tensor, so they are copied.
+    assert [source.template for source in sources_used if source.template != "map"] == ["chain"]
+    assert len(sources_used) <= 3
+
+
+def test_a_large_kernel_parts_two_chains(normal, schedule):
+    b = armpy.GraphBuilder()
+    wide = b.broadcast(layers(b, b.input("x", (1, 8)), normal, 7), shape=(1 << 16, 8))
+    y = layers(b, b.reduce_sum(wide, axes=[0]), normal, 7)
+    templates = [launch.source.template for launch in planned(b.build({"y": y}), schedule)]
+    assert templates == ["chain", "columns", "chain"]
+
+
+def test_a_long_chain_has_few_functions_and_a_small_arena(normal, schedule):
+    b = armpy.GraphBuilder()
+    (launch,) = planned(b.build({"y": layers(b, b.input("x", (4, 8)), normal, 300)}), schedule)
+    _, arena, *ends = launch.buffers
+    assert (len(dict(launch.source.settings)["members"]), arena.size, len(ends)) == (1, 256, 2)
+
+
+def test_a_chain_has_no_more_arguments_than_every_device_takes(normal):
+    b = armpy.GraphBuilder()
+    inputs = {f"x{i}": b.input(f"x{i}", (2, 8)) for i in range(100)}
+    graph = b.build({f"y{name}": layers(b, x, normal, 1) for name, x in inputs.items()})
+    launches = planned(graph, "cpu")
+    assert len(launches) == 2 and max(each.argument_bytes for each in launches) <= MOST_ARGUMENT_BYTES
+    feeds = {name: normal(2, 8) for name in inputs}
+    with armpy.load(graph, ["cl"]) as net:
+        assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-5)
+
+
+def test_chains_can_be_turned_off(normal, sources_used):
+    b = armpy.GraphBuilder()
+    graph = b.build({"y": layers(b, b.input("x", (2, 8)), normal, 7)})
+    with armpy.load(graph, ["cl"], {"cl": {"chains": False}}) as net:
+        net.run({"x": normal(2, 8)})
+    assert len(sources_used) == 7
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(1, 60))])
+def test_random_graphs_keep_their_results(seed, schedule, monkeypatch):
+    monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
+    random = np.random.default_rng([1, seed])
+    graph = RandomGraph(random).build()
+    feeds = random_feeds(graph, random)
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule}}) as net:
+        assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-9)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_any_kernel_can_be_a_step(schedule, precision, monkeypatch):
+    monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
+    report = check("cl", {"schedule": schedule}, precision, sample=120)
+    assert report.ok, str(report)
+
+
+def test_a_frame_of_a_speech_enhancer_is_one_launch(models, normal, sources_used):
+    path = models / "gtcrn_simple.onnx"
+    with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
+        feeds = {name: normal(*info.shape) for name, info in net.inputs.items()}
+        for actual, expected in zip(net.run(feeds).values(), peers.onnxruntime(path, feeds)(), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+    assert [source.template for source in sources_used] == ["chain"]
