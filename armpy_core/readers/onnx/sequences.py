@@ -1,12 +1,14 @@
-"""Sequences that begin and end inside a graph, as exporters write for `split`, `unbind` and lists.
+"""Sequences that begin and end inside a model, as exporters write for `split`, `unbind` and lists.
 
-A sequence is never a value of the Model. It is a recipe, which each call that reads from it carries out.
+A sequence is never a value of the Model. It is a recipe, which each call that reads from it carries out,
+until it passes through a loop or a branch. From then on it is packed into two values.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Call, Lowering
 from armpy_core.readers.onnx.operators.common import DType, counting, joined, stacked
 from armpy_core.readers.onnx.operators.registry import Operator
-from armpy_core.readers.onnx.scope import ScopedNode
+from armpy_core.readers.onnx.packed_sequences import ON_PACKED, pack
+from armpy_core.readers.onnx.scope import Names, ScopedNode
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import split
 from armpy_core.readers.shared.values import ints_of, scalar_of
@@ -32,14 +35,39 @@ class _Recipe:
 
 
 class Sequences:
-    def __init__(self) -> None:
+    def __init__(self, names: Names) -> None:
+        self._names = names
         self._recipes: dict[str, _Recipe] = {}
+        self._packed: dict[str, tuple[str, ...]] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._recipes
+        return name in self._recipes or name in self._packed
+
+    def rename(self, name: str, other: str) -> None:
+        """Let `other` stand for the same sequence."""
+        if name in self._recipes:
+            self._recipes[other] = self._recipes[name]
+        else:
+            self._packed[other] = self._packed[name]
+
+    def define_packed(self, name: str) -> tuple[str, ...]:
+        """Make `name` a sequence, and give the values that the caller must define for it."""
+        self._packed[name] = tuple(self._names.fresh(f"{name}/{part}") for part in ("data", "shapes"))
+        return self._packed[name]
+
+    def as_values(self, name: str, calls: list[Call]) -> tuple[str, ...]:
+        """The two values of a sequence, or any other value itself. A call that packs them joins `calls`."""
+        if not (recipe := self._recipes.get(name)):
+            return self._packed.get(name, (name,))
+        values = self.define_packed(self._names.fresh(name))
+        calls.append(Call(name, recipe.inputs, values, lambda b, *tensors: pack(b, recipe.make(b, *tensors))))
+        return values
 
     def translate(self, node: ScopedNode) -> list[Call] | None:
         """The calls for a node that makes or reads a sequence, and None for any other."""
+        if node.op_type == "Identity" and len(node.inputs) == 1 and node.inputs[0] in self:
+            self.rename(node.inputs[0], node.outputs[0])
+            return []
         if not (
             lowering := _STARTS.get(node.op_type) or _CHANGES.get(node.op_type) or _READS.get(node.op_type)
         ):
@@ -48,10 +76,12 @@ class Sequences:
         if node.op_type in _STARTS:
             self._recipes[node.outputs[0]] = _Recipe(node.inputs, lower)
             return []
+        if node.inputs[0] in self._packed:
+            values = self._packed[node.inputs[0]] + node.inputs[1:]
+            results = node.outputs if node.op_type in _READS else self.define_packed(node.outputs[0])
+            return [Call(node.name, values, results, partial(ON_PACKED[node.op_type], **node.attributes))]
         if node.inputs[0] not in self._recipes:
-            raise UnsupportedError(
-                "a sequence that an input, branch, loop or function gives is not supported"
-            )
+            raise UnsupportedError("a sequence that an input of the model or a Scan gives is not supported")
         source = self._recipes[node.inputs[0]]
         inputs, count = source.inputs + node.inputs[1:], len(source.inputs)
 

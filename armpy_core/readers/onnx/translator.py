@@ -18,7 +18,7 @@ from armpy_core.readers.model import Call, Inline, Lowered, Lowering
 from armpy_core.readers.onnx import standard
 from armpy_core.readers.onnx.control_flow import CONTROL_FLOW, Body
 from armpy_core.readers.onnx.domains import MICROSOFT, in_standard_form, require_portable
-from armpy_core.readers.onnx.file.definitions import Attribute, FunctionDef, GraphDef, NodeDef
+from armpy_core.readers.onnx.file.definitions import Attribute, FunctionDef, GraphDef, NodeDef, ValueDef
 from armpy_core.readers.onnx.file.tensors import DTYPES, Foreign, foreign_type
 from armpy_core.readers.onnx.integer_products import on_integers
 from armpy_core.readers.onnx.layers_between_quantizers import LayerFinder
@@ -57,7 +57,8 @@ class Translator:
         self._foreign: dict[str, Foreign] = {}
         self._dequantizers: dict[str, ScopedNode] = {}
         self.layers = LayerFinder()
-        self._sequences = Sequences()
+        self._sequences = Sequences(names)
+        self._gives_sequences: dict[Body, list[bool]] = {}
         self._node_count = 0
 
     def translate(
@@ -95,8 +96,9 @@ class Translator:
         while inputs and not inputs[-1]:
             inputs.pop()
         attributes = scope.attributes_of(node)
+        sequences = [node.operator == "Loop" and value in self._sequences for value in inputs]
         values = {
-            key: self._body(a.value, scope) if isinstance(a.value, GraphDef) else a.value
+            key: self._body(a.value, scope, sequences) if isinstance(a.value, GraphDef) else a.value
             for key, a in attributes.items()
             if not isinstance(a.value, GraphDef) or node.operator in CONTROL_FLOW
         }
@@ -126,6 +128,11 @@ class Translator:
         scoped = replace(scoped, attributes=_plain_attributes(scoped.attributes))
         if not node.domain and (calls := self._sequences.translate(scoped)) is not None:
             return calls
+        packing: list[Call] = []
+        if node.operator in ("If", "Loop"):
+            scoped = self._with_packed_sequences(scoped, packing)
+        elif node.operator == "Scan" and any(any(self._gives_sequences[x]) for x in _bodies(scoped)):
+            raise UnsupportedError("a sequence as a result of Scan is not supported")
         widenable = _WIDENED_INPUTS.get(node.operator, ())
         self.refuse_foreign(
             scoped.name,
@@ -135,7 +142,7 @@ class Translator:
             narrow = not self._foreign.keys().isdisjoint(scoped.inputs[:1])
             scoped = replace(scoped, attributes={**scoped.attributes, "narrow": narrow})
         if node.operator in CONTROL_FLOW:
-            return [CONTROL_FLOW[node.operator](scoped, opset, self._model_constants)]
+            return [*packing, CONTROL_FLOW[node.operator](scoped, opset, self._model_constants)]
         if node.operator == "Identity" and len(scoped.inputs) == 1:
             return [Call(scoped.name, scoped.inputs, scoped.outputs, identity)]
         by_body = self._lower_by_standard_body(node, scoped, attributes, scope)
@@ -162,13 +169,47 @@ class Translator:
             or Call(scoped.name, scoped.inputs, scoped.outputs, lower)
         ]
 
-    def _body(self, graph: GraphDef, outer: Scope) -> Body:
+    def _body(self, graph: GraphDef, outer: Scope, sequences: Sequence[bool]) -> Body:
+        """`sequences` says which of its inputs are such. Each sequence becomes two inputs or outputs."""
         scope = outer.nested()
-        inputs = [scope.define(x.name, self._names) for x in graph.inputs if x.name not in graph.initializers]
+        inputs: dict[str, ValueDef] = {}
+        for i, value in enumerate(x for x in graph.inputs if x.name not in graph.initializers):
+            name = scope.define(value.name, self._names)
+            parts = self._sequences.define_packed(name) if any(sequences[i : i + 1]) else [name]
+            inputs.update(dict.fromkeys(parts, value))
         calls = self.translate(graph.nodes, scope, graph.initializers)
-        outputs = [self._names.fresh(value.name) for value in graph.outputs]
-        calls += self._hand_over([value.name for value in graph.outputs], outputs, scope)
-        return Body.of(graph, inputs, outputs, self.layers.with_layers(calls), self._model_constants)
+        results = [self._names.fresh(value.name) for value in graph.outputs]
+        calls += self._hand_over([value.name for value in graph.outputs], results, scope)
+        outputs: dict[str, ValueDef] = {}
+        for name, value in zip(results, graph.outputs, strict=True):
+            if name not in self._sequences:
+                outputs[name] = value
+                continue
+            for part in self._sequences.as_values(name, calls):
+                own = self._names.fresh(part)
+                calls.append(Call(value.name, (part,), (own,), identity))
+                outputs[own] = value
+        declared = replace(graph, inputs=tuple(inputs.values()), outputs=tuple(outputs.values()))
+        body = Body.of(declared, [*inputs], [*outputs], self.layers.with_layers(calls), self._model_constants)
+        self._gives_sequences[body] = [name in self._sequences for name in results]
+        return body
+
+    def _with_packed_sequences(self, node: ScopedNode, packing: list[Call]) -> ScopedNode:
+        """An If or a Loop with two values for each sequence, as its bodies have."""
+        given = [self._gives_sequences[body] for body in _bodies(node)]
+        if node.op_type == "Loop":
+            # The body's first output is its condition.
+            given = [[x in self._sequences for x in node.inputs[2:]], *(kinds[1:] for kinds in given)]
+        places = {tuple(i for i, is_sequence in enumerate(kinds) if is_sequence) for kinds in given}
+        require(len(places) <= 1, "a result is a sequence in one place and a tensor in another")
+        sequences = places.pop() if places else ()
+        inputs = [part for name in node.inputs for part in self._sequences.as_values(name, packing)]
+        outputs = [
+            part
+            for i, name in enumerate(node.outputs)
+            for part in (self._sequences.define_packed(name or "\0unused") if i in sequences else [name])
+        ]
+        return replace(node, inputs=tuple(inputs), outputs=tuple(outputs))
 
     def _hand_over(self, results: Sequence[str], outputs: Sequence[str], scope: Scope) -> list[Call]:
         """Calls that give a body's results the names that its user knows them by."""
@@ -177,6 +218,9 @@ class Translator:
             if output:
                 value = scope.find(result, "the output of a subgraph or function")
                 require(value, "the output of a subgraph or function has no value")
+                if value in self._sequences:
+                    self._sequences.rename(value, output)
+                    continue
                 self.refuse_foreign(result, [value])
                 calls.append(Call(scope.caller or result, (value,), (output,), identity))
         return calls
@@ -223,6 +267,10 @@ class Translator:
             return inline
 
         return lower
+
+
+def _bodies(node: ScopedNode) -> list[Body]:
+    return [value for value in node.attributes.values() if isinstance(value, Body)]
 
 
 def _constant_value(attributes: Mapping[str, Any]) -> Tensor | Foreign:
