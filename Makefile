@@ -14,10 +14,10 @@ demo: $(VENV)/demo.group
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/test.group
-	$(PYTEST) $(TESTS)
+	$(PYTEST) $(PYTEST_FLAGS) $(TESTS)
 
 sweep: $(VENV)/test.group
-	$(PYTEST) -m sweep $(TESTS)
+	$(PYTEST) -m sweep $(PYTEST_FLAGS) $(TESTS)
 
 lint: $(VENV)/test.group
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Counts the node cases of the onnx package that armpy and ONNX Runtime pass.
 
     python benchmarks/onnx_node_cases.py [--backends ref cl] [--match REGEX] [--list]
+    python benchmarks/onnx_node_cases.py --write    # renews the tests' list of the cases that do not pass
 
 A case is "disputed" if the result differs from the expected one, but either the model draws random
 numbers, or ONNX Runtime or ONNX's reference evaluator misses it too, with that same result. It does not
@@ -11,9 +12,11 @@ import argparse
 import contextlib
 import re
 import sys
+import textwrap
 import warnings
 from collections import Counter
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,6 +27,7 @@ import armpy_core as armpy
 from armpy_core.compat import onnx as armpy_backend
 
 OUTCOMES = ("passed", "refused", "disputed", "wrong", "crashed")
+NOT_PASSED = Path(__file__).parents[1] / "tests/onnx_reader/node_cases_not_passed.txt"
 RANDOM_OPERATORS = re.compile("Bernoulli|Multinomial|Random")
 
 
@@ -76,19 +80,21 @@ def is_same(actual, expected, case):
     return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
 
 
-def is_disputed(run, case, inputs, actual, expected):
+def dispute(run, case, inputs, actual, expected):
+    """Why the expected result is in doubt, or None."""
     if any(RANDOM_OPERATORS.match(node.op_type) for node in case.model.graph.node):
-        return True
-    for oracle in {run_onnxruntime, run_reference} - {run}:
+        return "it draws random numbers"
+    oracles = {run_onnxruntime: "ONNX Runtime", run_reference: "ONNX's reference evaluator"}
+    for oracle in (each for each in oracles if each is not run):
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             other = as_arrays(oracle(case.model, inputs))
             if is_same(actual, other, case) and not is_same(other, expected, case):
-                return True
-    return False
+                return f"{oracles[oracle]} gives the same result"
+    return None
 
 
 def judge(run, case):
-    """One of OUTCOMES, and the error if there was one."""
+    """One of OUTCOMES, and the reason for any but the first."""
     for inputs, expected in map(as_arrays, case.data_sets):
         try:
             actual = as_arrays(run(case.model, inputs))
@@ -97,8 +103,24 @@ def judge(run, case):
         except Exception as error:
             return "crashed", repr(error)
         if not is_same(actual, expected, case):
-            return "disputed" if is_disputed(run, case, inputs, actual, expected) else "wrong", ""
+            reason = dispute(run, case, inputs, actual, expected)
+            return ("disputed", reason) if reason else ("wrong", "")
     return "passed", ""
+
+
+def read_not_passed():
+    """The outcome on ref of each case that does not pass."""
+    return dict(line.partition(":")[0].split() for line in NOT_PASSED.read_text("utf-8").splitlines())
+
+
+def write_not_passed():
+    results = {case.name: judge(partial(run_armpy, "ref"), case) for case in node_cases()}
+    lines = []
+    for name, (outcome, detail) in sorted(results.items()):
+        reason = detail.removeprefix("These parts of the model cannot run:").lstrip("\n -")
+        lines += [f"{name} {outcome}: {textwrap.shorten(reason, 160)}\n"] * (outcome != "passed")
+    NOT_PASSED.write_text("".join(lines), "utf-8")
+    print(dict(Counter(outcome for outcome, _ in results.values())))
 
 
 def main():
@@ -106,7 +128,10 @@ def main():
     parser.add_argument("--backends", nargs="+", default=["ref"], help="each runs the cases alone")
     parser.add_argument("--match", default="", help="only the cases whose name has this pattern")
     parser.add_argument("--list", action="store_true", help="list every case that armpy does not pass")
+    parser.add_argument("--write", action="store_true", help=f"write {NOT_PASSED.name} anew, and stop")
     arguments = parser.parse_args()
+    if arguments.write:
+        return write_not_passed()
     cases = [case for case in node_cases() if re.search(arguments.match, case.name)]
 
     counts = {"ONNX Runtime": Counter(judge(run_onnxruntime, case)[0] for case in cases)}

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["ci_rules"]
+
 
 @pytest.fixture(params=["ref", "cl"])
 def backend(request):

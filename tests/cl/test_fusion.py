@@ -65,6 +65,7 @@ def test_no_kernel_has_more_arguments_than_every_device_takes():
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(i, marks=pytest.mark.sweep) for i in range(6, 300))]
 )
+@pytest.mark.rotating(49)
 def test_random_movements_keep_their_results(seed, schedule):
     random = np.random.default_rng(seed)
     graph = RandomGraph(random).build()

@@ -136,6 +136,7 @@ def test_tuning_may_launch_a_pair_apart(name, pairs_in, monkeypatch):
 @pytest.mark.sweep
 @pytest.mark.parametrize("rank", range(1, 150, 7))
 @pytest.mark.parametrize("name", ["kept window", "kept normalization"])
+@pytest.mark.rotating(7)
 def test_every_tiling_of_a_pair(name, rank, pairs_in, monkeypatch):
     def choose(_, problem, choices):
         return choices[0 if "launches" in problem else rank % len(choices)]
@@ -145,6 +146,7 @@ def test_every_tiling_of_a_pair(name, rank, pairs_in, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(3, 90))])
+@pytest.mark.rotating(17)
 def test_random_pairs(seed, pairs_in, monkeypatch):
     monkeypatch.setattr("armpy_cl.kernels.product_gpu.lead_pays", lambda *_: True)
     random = np.random.default_rng(seed)

@@ -48,6 +48,7 @@ def assert_agrees(net, path, feeds, tolerance):
         ),
     ],
 )
+@pytest.mark.rotating(3)
 def test_split_with_ref(model, declined, request):
     path, feeds = model(request)
     with armpy.load(path, ["cl", "ref"], {"cl": {"decline": [declined]}}) as net:
@@ -58,6 +59,7 @@ def test_split_with_ref(model, declined, request):
 @pytest.mark.sweep
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float16", 1e-2)])
 @pytest.mark.parametrize("model", [resnet50, minilm, rfb, yunet])
+@pytest.mark.rotating(7)
 def test_on_cl_alone(model, precision, tolerance, schedule, request):
     path, feeds = model(request)
     with armpy.load(path, ["cl"], {"cl": {"schedule": schedule}}, precision) as net:

@@ -42,6 +42,7 @@ def test_winograd(size, schedule, normal, monkeypatch, sources_used):
 @pytest.mark.parametrize(
     "rank", [7, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(120) if i != 7)]
 )
+@pytest.mark.rotating(7)
 def test_every_tiling(rank, schedule, normal, monkeypatch):
     monkeypatch.setattr(Target, "choose", lambda _, problem, candidates: candidates[rank % len(candidates)])
     b = armpy.GraphBuilder()

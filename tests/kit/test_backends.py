@@ -3,20 +3,16 @@
 import pytest
 
 from armpy_core.testing import check
+from armpy_core.testing.cases import select
 
 SCHEDULES = ["cpu", "gpu"]
 PRECISIONS = ["float32", "float16"]
+PARTS = 24
 
 
 def require_pass(report):
     assert report.ok, str(report)
-    # cl leaves this one to the host.
-    declined = [
-        each
-        for each in report.declined
-        if (report.backend, each.name.partition("/")[0]) != ("cl", "non_max_suppression")
-    ]
-    assert not declined, "\n".join(map(str, declined))
+    assert not report.declined, "\n".join(map(str, report.declined))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -26,12 +22,15 @@ def test_ref_passes_every_case(precision):
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_cl_passes_a_sample(schedule):
-    # One seed for both, so that they share the kernels that do not depend on the schedule.
     require_pass(check("cl", {"schedule": schedule}, sample=40))
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("schedule", SCHEDULES)
-def test_cl_passes_every_case(schedule, precision):
-    require_pass(check("cl", {"schedule": schedule}, precision))
+def test_cl_passes_every_case(schedule, part):
+    """Compiling is nearly all the cost. Neighbouring cases and the two precisions share programs."""
+    names = select()
+    names = names[part * len(names) // PARTS : (part + 1) * len(names) // PARTS]
+    for precision in PRECISIONS:
+        require_pass(check("cl", {"schedule": schedule}, precision, keywords=names))

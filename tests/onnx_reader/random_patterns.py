@@ -126,6 +126,3 @@ class NonFinitePatterns(RandomPatterns):
         # Interpolating, ONNX Runtime also multiplies neighbours that have no weight.
         attributes |= {"mode": "nearest"} if op_type == "Resize" else {}
         return super()._node(op_type, shape, *inputs, **attributes)
-
-    def _add_conv_transpose(self, x, shape):
-        self._add_conv(x, shape)

@@ -1,12 +1,12 @@
 """The node cases that come with the onnx package, through the onnx.backend interface."""
 
 import copy
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from onnx_node_cases import judge, node_cases, run_armpy, run_onnxruntime
+from onnx_node_cases import judge, node_cases, read_not_passed, run_armpy
 from onnx_reader.oracle import noise, one_node
 
 import armpy_core as armpy
@@ -16,24 +16,31 @@ CL_SAMPLE = (
     *("convtranspose_pads", "gemm_all_attributes", "qlinearconv", "scatternd_add", "gather_elements_0"),
     *("argmax_keepdims_example", "resize_upsample_scales_linear", "loop11", "cumsum_2d_axis_1"),
 )
+PARTS = 48
 
 
-@cache
-def outcomes(backend):
-    return {case.name: judge(partial(run_armpy, backend), case) for case in node_cases()}
+def assert_as_listed(backend, cases):
+    """A disputed case may also pass, by another order of summing or by chance."""
+    listed, surprises = read_not_passed(), []
+    for case in cases:
+        outcome, detail = judge(partial(run_armpy, backend), case)
+        expected = listed.get(case.name, "passed")
+        if outcome != expected and (expected, outcome) != ("disputed", "passed"):
+            surprises.append(f"{case.name} is {outcome}, not {expected}: {detail}")
+    assert not surprises, "\n".join([*surprises, "After a gain, run benchmarks/onnx_node_cases.py --write"])
 
 
-def passes(backend):
-    return {name for name, (outcome, _) in outcomes(backend).items() if outcome == "passed"}
+def test_ref_passes_all_but_the_listed_cases():
+    assert read_not_passed().keys() <= {case.name for case in node_cases()}
+    assert set(read_not_passed().values()) <= {"refused", "disputed"}
+    assert_as_listed("ref", node_cases())
 
 
-def faults(backend):
-    return {name: said for name, said in outcomes(backend).items() if said[0] in ("wrong", "crashed")}
-
-
-def test_ref_gets_none_wrong_and_passes_more_than_onnx_runtime():
-    assert not faults("ref")
-    assert len(passes("ref")) > sum(judge(run_onnxruntime, case)[0] == "passed" for case in node_cases())
+@pytest.mark.sweep
+@pytest.mark.rotating(16)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_cl_passes_all_but_the_listed_cases(part):
+    assert_as_listed("cl", sorted(node_cases(), key=lambda case: case.name)[part::PARTS])
 
 
 @pytest.mark.sweep
@@ -48,7 +55,8 @@ def test_inputs_may_be_constants(fed):
         return run_armpy("ref", model, inputs[:fed])
 
     # Constants fold step by step, and an expanded case in float16 then rounds more than its tolerance allows.
-    passed = {name for name in passes("ref") if fed or "expanded" not in name}
+    passed = {case.name for case in node_cases() if fed or "expanded" not in case.name}
+    passed -= read_not_passed().keys()
     results = {case.name: judge(run_with_constants, case) for case in node_cases() if case.name in passed}
     assert not {name: said for name, said in results.items() if said[0] != "passed"}
 
@@ -57,12 +65,6 @@ def test_cl_passes_a_sample():
     sample = [case for case in node_cases() if case.name.removeprefix("test_") in CL_SAMPLE]
     assert len(sample) == len(CL_SAMPLE)
     assert {judge(partial(run_armpy, "cl"), case) for case in sample} == {("passed", "")}
-
-
-@pytest.mark.sweep
-def test_cl_gets_none_wrong_and_passes_most_of_what_ref_does():
-    assert not faults("cl")
-    assert len(passes("cl") & passes("ref")) >= 0.9 * len(passes("ref"))
 
 
 def test_inputs_are_an_array_a_list_or_a_dict_and_outputs_have_names():

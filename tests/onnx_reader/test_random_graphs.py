@@ -39,6 +39,7 @@ def seeds(quick, total):
 
 @pytest.mark.parametrize("seed", seeds(100, 600))
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.rotating(3)
 def test_on_ref(kind, seed):
     for every_value in (False, True):
         assert_agrees_or_shrink(KINDS[kind](seed), ["ref"], every_value=every_value)

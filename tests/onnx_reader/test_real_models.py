@@ -92,6 +92,19 @@ def test_silero_over_a_clip_with_its_own_state(models, backend, rate):
         assert relative_error(*pair) <= 1e-3
 
 
+@cl_in_the_sweep
+def test_gtcrn_over_frames_with_its_own_caches(models, backend):
+    oracle = session(models / "gtcrn_simple.onnx")
+    zeros = {x.name: np.zeros(x.shape, np.float32) for x in oracle.get_inputs()[1:]}
+    ours, theirs = zeros, zeros
+    with armpy.load(models / "gtcrn_simple.onnx", backends=[backend]) as net:
+        for seed in range(4):
+            frame = {"mix": noise(1, 257, 1, 2, seed=seed)}
+            actual, expected = list(net.run(frame | ours).values()), oracle.run(None, frame | theirs)
+            assert max(map(relative_error, actual, expected)) <= 1e-4
+            ours, theirs = (dict(zip(zeros, each[1:], strict=True)) for each in (actual, expected))
+
+
 @pytest.mark.sweep
 def test_piper_without_noise(backend):
     path = downloaded("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -194,10 +207,12 @@ def whisper_encoder(dynamo, tmp_path_factory):
 
 
 @pytest.mark.sweep
+@pytest.mark.rotating(8)
 def test_distilgpt2(distilgpt2, backend):
     assert_agrees(distilgpt2, backend, 1e-3, tokens(2, 13), tokens(1, 5))
 
 
 @pytest.mark.sweep
+@pytest.mark.rotating(8)
 def test_whisper_encoder(whisper_encoder, backend):
     assert_agrees(whisper_encoder, backend, 1e-3, {"input_features": noise(1, 80, 3000) / 2})

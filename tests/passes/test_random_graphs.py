@@ -15,6 +15,7 @@ SEEDS_PER_TEST = 100
 @pytest.mark.parametrize(
     "part", [*range(8), *(pytest.param(i, marks=pytest.mark.sweep) for i in range(8, 200))]
 )
+@pytest.mark.rotating(16)
 def test_simplified_and_planned_graphs_keep_their_results(part):
     for seed in range(part * SEEDS_PER_TEST, (part + 1) * SEEDS_PER_TEST):
         try:

@@ -38,6 +38,7 @@ def test_ref_agrees_with_litert(name):
 @pytest.mark.parametrize(
     "name", [name if name in SAMPLE else pytest.param(name, marks=pytest.mark.sweep) for name in CASES]
 )
+@pytest.mark.rotating(13)
 def test_cl_agrees_with_ref(name):
     model, inputs = write(CASES[name]), list(feeds(CASES[name]).values())
     assert_agree(run_armpy(model, inputs, "cl"), run_armpy(model, inputs, "ref"), error_allowed(name))
