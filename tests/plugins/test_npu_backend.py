@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from onnx_reader.oracle import assert_close, session
 from quantized.onnx_models import FEEDS, FORMS, classifier
+from quantized.test_from_tflite import LAYERS, is_8_bit_layer
+from tflite_reader.cases import CASES
 from tflite_reader.oracle import assert_agree, run_litert
 from tflite_reader.test_real_models import INPUTS, MOBILENETS
+from tflite_reader.writer import feeds as feeds_of
+from tflite_reader.writer import write
 
 import armpy_core as armpy
 from armpy_core.testing import check, load_case
@@ -42,6 +46,22 @@ def test_it_passes_the_kit_for_every_layer_but_softmax():
     layers = {result.name.partition("/")[0] for result in (*report.passed, *report.declined)}
     assert layers - {result.name.partition("/")[0] for result in report.passed} == {"quantized_softmax"}
     assert report.checked["pinned imports"] and report.checked["reconfigures"]
+
+
+@pytest.mark.sweep
+def test_each_tflite_operator_that_it_takes_gives_the_integers_of_litert():
+    moves = {"PAD", "PACK", "STRIDED_SLICE", "TILE", "TRANSPOSE", "RESIZE_NEAREST_NEIGHBOR"}
+    taken = set()
+    for op in CASES.values():
+        if is_8_bit_layer(op) or (op.kind in moves and op.outputs[0].dtype == "int8"):
+            model, inputs = write(op), list(feeds_of(op).values())
+            with load(model) as net:
+                given = dict(zip(net.inputs, inputs, strict=True))
+                assert_agree(list(net.run(given).values()), run_litert(model, inputs))
+                if any(workload.backend == "npu" for workload in inspect(net, given).workloads):
+                    taken.add(op.kind)
+    # The cases of BATCH_MATMUL have no constant matrix.
+    assert taken == {*moves, *LAYERS} - {"SOFTMAX", "BATCH_MATMUL"}
 
 
 @pytest.mark.parametrize("name", [*MOBILENETS, "vww_96_int8"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_reader.oracle import assert_close, noise, run, session
+from onnx_reader.oracle import assert_close, noise, parsed, run, session
 from quantized.backends import run_whole
 from quantized.onnx_models import FEEDS, FORMS, between_quantizers, classifier
 
@@ -98,3 +98,19 @@ def test_nothing_loose_lies_between_the_layers_of_a_quantized_network(tmp_path, 
     assert loose == ["quantize", "transpose", *["max_pool2d"] * (name == "QLinear"), "dequantize"]
     assert_close(results, session(path).run(None, FEEDS), tolerance=2 / 255)
     np.testing.assert_array_equal(results, run(path, FEEDS))
+
+
+def test_the_casts_that_pytorch_exports_do_not_part_layers():
+    model = parsed("""test (uint8[2, 64] x) => (uint8[2, 64] y) <float s = {0.02}, uint8 z = {100}> {
+        a = DequantizeLinear(x, s, z)
+        b = Tanh(a)
+        c = QuantizeLinear(b, s, z)
+        d = Cast<to = 2>(c)
+        e = DequantizeLinear(d, s, z)
+        f = Add(e, a)
+        y = QuantizeLinear(f, s, z)
+    }""")
+    feeds = {"x": np.arange(0, 256, 2, np.uint8).reshape(2, 64)}
+    (y,), ops = run_whole(model, feeds)
+    assert ops == ["quantized_activation", "quantized_add"]
+    assert_as_onnx_runtime(y, model, feeds)

@@ -160,7 +160,7 @@ class Translator:
             between = tuple(self._names.fresh(f"{scoped.name}/{word}") for word in ("padded", "count"))
             first = Call(scoped.name, scoped.inputs, between, lower)
             return [first, Call(scoped.name, between, scoped.outputs, operator.then)]
-        if not node.domain or node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        if not node.domain:
             self.layers.note(scoped, opset)
         if node.operator == "DequantizeLinear":
             self._dequantizers[scoped.outputs[0]] = scoped

@@ -183,4 +183,7 @@ LOWERINGS: dict[str, tuple[str, Callable[[Node], Settings]]] = {
     "transpose": ("transpose", _as_given),
     "pad": ("pad", _as_given),
     "slice": ("slice", _as_given),
+    "broadcast": ("repeat", _as_given),
+    "gather": ("gather", _as_given),
+    "concat": ("join", _as_given),
 }

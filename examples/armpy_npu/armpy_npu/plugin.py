@@ -10,7 +10,7 @@ from armpy_npu import compiler, rules, simulator
 from armpy_npu.device import Buffer, CommandQueue, Npu
 from armpy_npu.program import Program
 
-_DEFAULTS = {"layer_kib": 2048, "sram_kib": 4096, "memory_kib": 256 << 10}
+_DEFAULTS = {"layer_kib": 4096, "sram_kib": 8192, "memory_kib": 256 << 10}
 # A group must do this many operations for each byte that it takes from or gives to another backend.
 _WORK_PER_BYTE = 16
 

@@ -128,6 +128,10 @@ def _slice(x: Array, starts: Sequence[int], steps: Sequence[int], shape: Sequenc
     ]
 
 
+def _gather(x: Array, indices: Array, axis: int) -> Array:
+    return np.asarray(x.take(np.where(indices < 0, indices + x.shape[axis], indices), axis, mode="clip"))
+
+
 _UNITS: dict[str, Callable[..., Array]] = {
     "convolve": _convolve,
     "combine": _combine,
@@ -138,4 +142,7 @@ _UNITS: dict[str, Callable[..., Array]] = {
     "transpose": lambda x, perm: x.transpose(perm),
     "pad": lambda x, pads, value: np.pad(x, pads, constant_values=value),
     "slice": _slice,
+    "repeat": lambda x, shape: np.broadcast_to(x, shape),
+    "gather": _gather,
+    "join": lambda *parts, axis: np.concatenate(parts, axis),
 }

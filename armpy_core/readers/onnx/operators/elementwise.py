@@ -122,7 +122,8 @@ def _clip(
 @operator("Cast")
 def _cast(b: Lowering, x: Tensor, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern float8 alone."""
-    return b.cast(x, dtype=to)
+    # PyTorch casts each quantized tensor to its own type. A node for that would part two layers.
+    return x if x.dtype == to else b.cast(x, dtype=to)
 
 
 @operator("CastLike")
