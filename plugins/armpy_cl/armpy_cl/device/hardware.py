@@ -6,6 +6,7 @@ import ctypes
 import os
 import threading
 import warnings
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -87,6 +88,16 @@ class Hardware:
         memory = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
         return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
+    def still_works(self) -> bool:
+        """Whether a new queue runs a kernel. If not, later networks get a new context."""
+        with suppress(cl.Error, BackendError):
+            if self._answer(self._probe, "increment", np.zeros(1, np.int32), 1)[0] == 1:
+                return True
+        with _opening:
+            for key in [key for key, hardware in _opened.items() if hardware is self]:
+                del _opened[key]
+        return False
+
     @cached_property
     def sharing(self) -> Sharing | None:
         """Found by trying, because USE_HOST_PTR lets a driver work on a copy."""
@@ -124,7 +135,7 @@ class Hardware:
         """What one work-group of a probe leaves in a copy of `values`."""
         queue, result = cl.CommandQueue(self.context, self.device), np.empty_like(values)
         buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-        Launcher(program, name).aim([buffer], b"", (1,), group_size).enqueue_with_event(queue)
+        Launcher(program, name).aim([buffer], b"", (1,), group_size).enqueue_with_event(queue).wait()
         cl.enqueue_copy(queue, result, buffer)
         return result
 
@@ -150,10 +161,11 @@ class Hardware:
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}
 _opening = threading.Lock()
 _building = threading.Lock()
-_forked = False
+_started = _forked = False
 
 
 def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
+    global _started
     if _forked:
         raise BackendError(
             "OpenCL does not survive fork, and this process's parent has used it: "
@@ -161,6 +173,7 @@ def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
         )
     with _opening:
         device = context.devices[0] if context else drivers.choose(wanted)
+        _started = True
         if (device, context) not in _opened:
             _opened[device, context] = Hardware(device, context or cl.Context([device]))
         return _opened[device, context]
@@ -168,7 +181,7 @@ def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
 
 def _after_fork() -> None:
     global _forked
-    if _opened:
+    if _started:
         _forked = True
         # Releasing a context here would wait for driver threads that stayed in the parent.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(_opened))

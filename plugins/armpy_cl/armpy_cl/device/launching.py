@@ -16,7 +16,8 @@ import pyopencl as cl
 
 from armpy_core import BackendError
 
-_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+LIBRARY_PATH: str = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
+_library = ctypes.CDLL(LIBRARY_PATH)
 _library.clCreateKernel.restype = c_void_p
 _enqueue = _library.clEnqueueNDRangeKernel
 _STATUS_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
@@ -66,9 +67,9 @@ class Launcher:
         self._launch = (self._kernel, len(groups), None if rounds == 1 else self._offset, *ranges, 0, None)
         return self
 
-    def enqueuer(self, queue: cl.CommandQueue) -> Callable[[], int]:
+    def enqueuer(self, queue: c_void_p) -> Callable[[], int]:
         """It returns a status for `check`, and runs no Python code, which would slow each launch."""
-        enqueue = partial(_enqueue, c_void_p(queue.int_ptr), *self._launch, None)
+        enqueue = partial(_enqueue, queue, *self._launch, None)
         return enqueue if self._rounds == 1 else lambda: max((enqueue() for _ in self._each_round()), key=abs)
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:

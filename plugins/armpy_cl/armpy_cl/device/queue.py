@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 
+from armpy_cl.device.launching import check
 from armpy_cl.device.network import ClDevice
-from armpy_core import TensorInfo
+from armpy_core import BackendError, TensorInfo
 from armpy_core.backend import Allocator, Array, Workload
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ class Queue(Allocator):
     def __init__(self, device: ClDevice) -> None:
         self.hardware, self._cores = device.hardware, device.cores
         self.queue = cl.CommandQueue(self.hardware.context, device.cores)
+        # Launches are aimed at this, so they follow when a failed queue is replaced.
+        self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
         self._scratch: list[cl.Buffer] = []
 
@@ -37,14 +42,29 @@ class Queue(Allocator):
         self._transfers.append(cl.enqueue_copy(self.queue, array, handle, is_blocking=False))
 
     def finish(self) -> None:
-        self.queue.finish()
-        self._transfers.clear()
+        """A driver may end commands with an error, and yet say that the queue has finished well.
+
+        Kernels have no events, which would slow each launch. A marker has one, and fails with any of them.
+        """
+        events, self._transfers = self._transfers, []
+        try:
+            try:
+                events.append(cl.enqueue_marker(self.queue))
+            finally:
+                self.queue.finish()
+            for event in events:
+                check(min(event.command_execution_status, 0))
+        except (cl.Error, BackendError) as error:
+            raise BackendError(f"the device did not finish its work: {error}. {self._recover()}") from error
 
     def release(self, block: cl.Buffer) -> None:
         block.release()
 
     def close(self) -> None:
-        self.finish()
+        # No result depends on this, and a network must close though its device is lost.
+        with suppress(cl.Error):
+            self.queue.finish()
+        self._transfers.clear()
         self._scratch.clear()
 
     def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
@@ -59,6 +79,16 @@ class Queue(Allocator):
         events = cast("KernelWorkload", workload).enqueue_with_events(self._profiling)
         self._profiling.finish()
         return float(sum(event.profile.end - event.profile.start for event in events)) * 1e-9
+
+    def _recover(self) -> str:
+        """Some drivers now fail all later commands of the queue, and some those of the context."""
+        if not self.hardware.still_works():
+            return (
+                "The device is lost, and this network cannot run again: load it anew, or restart the process"
+            )
+        fresh = cl.CommandQueue(self.hardware.context, self._cores)
+        self.pointer.value, self.queue = fresh.int_ptr, fresh
+        return "The device still answers, so the network can run again"
 
     @cached_property
     def _profiling(self) -> cl.CommandQueue:

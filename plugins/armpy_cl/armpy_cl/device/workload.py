@@ -42,7 +42,7 @@ class KernelWorkload(Workload):
             )
             for program, buffers, launch in compiled
         ]
-        self._enqueuers = [launcher.enqueuer(queue.queue) for launcher in self._launchers]
+        self._enqueuers = [launcher.enqueuer(queue.pointer) for launcher in self._launchers]
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
