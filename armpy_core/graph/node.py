@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from armpy_core.graph.graph import Graph
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Node:
     """An operator applied to tensors of concrete shapes, with every attribute filled in.
 

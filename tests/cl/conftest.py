@@ -4,7 +4,10 @@ import jinja2
 import numpy as np
 import pytest
 from armpy_cl.device import sources
-from armpy_cl.device.hardware import Hardware, open_hardware
+from armpy_cl.device.hardware import open_hardware
+from armpy_cl.device.network import ClDevice
+
+import armpy_core as armpy
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -21,9 +24,9 @@ def normal():
 @pytest.fixture
 def sources_used(monkeypatch):
     """Every program that a workload asks for, compiled already or not."""
-    used, program = [], Hardware.program
+    used, program = [], ClDevice.program
     monkeypatch.setattr(
-        Hardware, "program", lambda self, source: used.append(source) or program(self, source)
+        ClDevice, "program", lambda self, launch: used.append(launch.source) or program(self, launch)
     )
     return used
 
@@ -42,10 +45,11 @@ def matrix_units(monkeypatch):
     loader = jinja2.ChoiceLoader([jinja2.DictLoader({"mma.cl.j2": stand_in}), real.loader])
     environment = real.overlay(loader=loader, cache_size=0)
 
-    def with_exchange(key, make):
-        text = make()
+    def with_exchange(source, compiler, render=sources.render, **more):
+        text = render(source, compiler, **more)
         return text.replace("UNPACK;", "UNPACK; local uint4 exchange[512];") if "exchange" in text else text
 
     monkeypatch.setattr(sources, "_environment", lambda: environment)
-    monkeypatch.setattr(sources, "cached_text", with_exchange)
+    monkeypatch.setattr(sources, "render", with_exchange)
+    monkeypatch.setattr(armpy.limits, "store_bytes", 0)
     monkeypatch.setitem(vars(hardware), "has_matrix_units", True)

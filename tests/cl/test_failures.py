@@ -15,7 +15,7 @@ X = np.arange(1024, dtype=np.float32)
 @pytest.fixture(scope="module")
 def context():
     """One of its own, because a driver may give up a context in which a command has failed."""
-    return cl.Context([drivers.choose(None)])
+    return cl.Context([drivers.matching(None)[0]])
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from armpy_cl.device.hardware import Hardware
+from armpy_cl.device.network import ClDevice
 from armpy_cl.target import Target
 
 import armpy_core as armpy
@@ -67,8 +67,8 @@ def test_groups_too_small_for_any_tiling_are_a_refusal(monkeypatch):
 
 
 def limit_groups(monkeypatch, largest):
-    program = Hardware.program
-    monkeypatch.setattr(Hardware, "program", lambda *args: program(*args)._replace(largest_group=largest))
+    program = ClDevice.program
+    monkeypatch.setattr(ClDevice, "program", lambda *args: program(*args)._replace(largest_group=largest))
 
 
 def test_float16_sums_in_float32(schedule):

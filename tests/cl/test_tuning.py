@@ -1,9 +1,12 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from armpy_cl.kernels import product_cpu
 from armpy_cl.kernels.product_cpu import Tile
+from armpy_cl.tuning import store
 
 import armpy_core as armpy
 from armpy_core import tools
@@ -93,3 +96,13 @@ def test_a_bad_file_is_named_and_left_alone(text, graph, tmp_path):
     with pytest.raises(armpy.ArmpyError, match=r"tuning\.json"):
         tools.tune(net)
     assert path.read_text() == text
+
+
+def test_the_draft_of_a_killed_tuner_goes_with_the_next_results(tmp_path):
+    killed = "import os; os.replace = lambda *_: os._exit(9); from armpy_cl.tuning import store; import sys"
+    killed += "; store.add(store.Path(sys.argv[1]), 'device', {})"
+    path = tmp_path / "tuning[1].json"
+    assert subprocess.run([sys.executable, "-c", killed, path]).returncode == 9
+    assert len(list(tmp_path.iterdir())) == 1
+    store.add(path, "device", {})
+    assert list(tmp_path.iterdir()) == [path]

@@ -20,7 +20,7 @@ VALUES = np.arange(SIZE, dtype=np.float32)
 
 @pytest.fixture(scope="module")
 def queue():
-    return cl.CommandQueue(cl.Context([drivers.choose(None)]))
+    return cl.CommandQueue(cl.Context([drivers.matching(None)[0]]))
 
 
 @pytest.fixture

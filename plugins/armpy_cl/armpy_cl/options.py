@@ -12,6 +12,7 @@ import pyopencl as cl
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.threads import limited
+from armpy_cl.target import Target
 from armpy_cl.tuning import store
 from armpy_core import InputError
 
@@ -41,12 +42,15 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
         tuned = store.read(tuning_file).get(hardware.name, {}) if tuning_file else {}
     except InputError as error:
         warnings.warn(f"running untuned: {error}", stacklevel=2)
-    target = replace(
-        hardware.target,
-        cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
-        half_storage=precision == "float16",
-        matrix_units=matrix_units and hardware.has_matrix_units,
-        chains=chains,
-        tuned=tuned,
-    )
-    return ClDevice(hardware, target, tuning_file, limited(hardware, thread_limit))
+
+    def choose(target: Target) -> Target:
+        return replace(
+            target,
+            cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
+            half_storage=precision == "float16",
+            matrix_units=matrix_units and hardware.has_matrix_units,
+            chains=chains,
+            tuned=tuned,
+        )
+
+    return ClDevice(hardware, choose, tuning_file, limited(hardware, thread_limit))

@@ -49,7 +49,9 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
 
 @hookimpl
 def armpy_rewrite(device: ClDevice, graph: Graph) -> Graph:
-    return fusion.rewrite(graph, device.target)
+    graph = fusion.rewrite(graph, device.target)
+    device.upcoming.update({node: None for node in graph.nodes if node.op != "reshape"})
+    return graph
 
 
 @hookimpl
@@ -61,6 +63,7 @@ def armpy_allocator(device: ClDevice) -> Queue:
 def armpy_create_workload(
     device: ClDevice, allocator: Queue, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
 ) -> KernelWorkload:
+    device.upcoming.pop(node, None)
     return KernelWorkload(
         allocator, compile_node(device, allocator, node, device.target), (*inputs, *outputs)
     )

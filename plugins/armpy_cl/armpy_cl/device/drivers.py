@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 import pyopencl as cl
 
-from armpy_cl.device.caches import protect_pocl
+from armpy_cl.device import pocl
 from armpy_core import BackendError, InputError
 
 _CURE = (
@@ -17,7 +18,7 @@ _CURE = (
 
 def devices() -> list[cl.Device]:
     """All usable devices, the best first: GPUs before CPUs, and a newer driver before an older."""
-    protect_pocl()
+    pocl.cache_folder()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -34,20 +35,25 @@ def devices() -> list[cl.Device]:
     return sorted(found, key=_merit, reverse=True)
 
 
-def choose(wanted: object) -> cl.Device:
-    """`wanted` is None, "gpu", "cpu", an index into `devices()`, or part of a name."""
+def matching(wanted: object) -> list[cl.Device]:
+    """The devices to try in turn, for None, "gpu", "cpu", an index into `devices()`, or part of a name.
+
+    One that is unfit is taken only by its index or its name.
+    """
     if not (wanted is None or type(wanted) in (int, str)):
         raise InputError(f"the option 'device' is 'gpu', 'cpu', an index or part of a name, not {wanted!r}")
-    available = devices()
-    for i, device in enumerate(available):
-        if wanted is None or str(wanted) == str(i):
-            return device
-        if isinstance(wanted, str) and not wanted.isdecimal():
-            by_kind = wanted.lower() in ("gpu", "cpu")
-            if wanted.lower() in (kind(device) if by_kind else describe(device)).lower():
-                return device
-    listed = "; ".join(f"{i}: {describe(device)}" for i, device in enumerate(available))
-    raise BackendError(f"no OpenCL device matches {wanted!r}. There are: {listed}")
+    available, text = devices(), str(wanted).lower()
+    if wanted is None or text in ("gpu", "cpu"):
+        found = [each for each in available if not _flaw(each) and (not wanted or kind(each).lower() == text)]
+    elif isinstance(wanted, int) or text.isdecimal():
+        found = [each for i, each in enumerate(available) if str(i) == text]
+    else:
+        found = [each for each in available if text in describe(each).lower()]
+    if found:
+        return found
+    listed = "; ".join(f"{i}: {describe(device)}{_flaw(device)}" for i, device in enumerate(available))
+    problem = "is fit for use" if wanted is None else f"matches {wanted!r}"
+    raise BackendError(f"no OpenCL device {problem}. There are: {listed}")
 
 
 def kind(device: cl.Device) -> str:
@@ -61,6 +67,12 @@ def describe(device: cl.Device) -> str:
     return f"{device.name.strip()} ({kind(device)}, {driver})"
 
 
+def compiler_version(device: cl.Device) -> str:
+    """What a binary depends on, beside the device's description."""
+    variables = ("POCL_EXTRA_BUILD_FLAGS", "POCL_KERNELLIB_NAME", "POCL_LLVM_CPU_NAME")
+    return " ".join([device.platform.version, device.version, *(os.environ.get(x, "") for x in variables)])
+
+
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:
     try:
         return [device for device in platform.get_devices() if device.available and device.compiler_available]
@@ -68,9 +80,21 @@ def _devices_of(platform: cl.Platform) -> list[cl.Device]:
         return []
 
 
+def _flaw(device: cl.Device) -> str:
+    """Why the device is no default, to follow its name, or nothing."""
+    if re.match(r"OpenCL 1\.[01]\b", device.version) or re.match(
+        r"OpenCL C 1\.[01]\b", device.opencl_c_version
+    ):
+        return ", which is older than OpenCL 1.2"
+    if "emulat" in f"{device.name} {device.platform.name}".lower():
+        return ", which is an emulator"
+    return ""
+
+
 def _merit(device: cl.Device) -> tuple[int, bool, int, list[int]]:
     # Mesa's software rasteriser is a device too, and far slower than a driver made for CPUs.
     rank = 0 if "llvmpipe" in device.name else 1 if kind(device) == "CPU" else 2
+    rank = -1 if _flaw(device) else rank
     size = device.max_compute_units * device.max_clock_frequency if rank == 2 else 0
     return (
         rank,

@@ -14,22 +14,17 @@ import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Source
-from armpy_cl.device import drivers, sources
+from armpy_cl.device import drivers, pocl, sources
 from armpy_cl.device.launching import Launcher
+from armpy_cl.device.programs import Batch, Programs
 from armpy_cl.target import Target
-from armpy_core import BackendError
-from armpy_core.backend import Array, Tensor
+from armpy_core import BackendError, FallbackWarning
+from armpy_core.backend import Array, Device, Tensor
 
 PAGE = 4096
 
 # The bytes and the number of vector registers, by the name of a kernel in probe.cl.
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "sse2": (16, 16), "neon": (16, 32)}
-
-
-class Program(NamedTuple):
-    program: cl.Program
-    kernel_name: str
-    largest_group: int
 
 
 class Sharing(NamedTuple):
@@ -47,16 +42,28 @@ class Hardware:
         self.alignment: int = device.mem_base_addr_align // 8
         self._largest_buffer: int = device.max_mem_alloc_size
         self.has_doubles = "cl_khr_fp64" in device.extensions.split()
-        self._programs: dict[Source, Program] = {}
-        self._probe = self._build(sources.plain("probe.cl"), [])
-        traits = set(self._probe.kernel_names.split(";"))
-        unit = next((name for name in _VECTOR_UNITS if name in traits), None)
-        self.compiler = sources.Compiler(
+        self.programs = Programs(device, context)
+
+    def prepare_probes(self, store: Device) -> None:
+        """So that they come from a network's store, or go there. Without this, they are built when needed."""
+        self._probe("probe", store)
+        if self._is_from_ampere_on:
+            with suppress(BackendError):
+                self._probe("probe_mma", store)
+
+    @cached_property
+    def compiler(self) -> sources.Compiler:
+        exact = self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        return sources.Compiler(
             is_cpu=self.is_cpu,
-            clang_for_cpu=self.is_cpu and "clang" in traits and unit is not None,
-            divides_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+            clang_for_cpu=self.is_cpu and "clang" in self._traits and self._vector_unit is not None,
+            divides_exactly=bool(exact),
         )
-        self.target = Target(
+
+    @cached_property
+    def target(self) -> Target:
+        device, unit = self.device, self._vector_unit
+        return Target(
             self.is_cpu,
             *(_VECTOR_UNITS[unit] if unit else (32, 16)),
             compute_units=device.max_compute_units,
@@ -66,17 +73,9 @@ class Hardware:
             has_vnni=lambda: self.has_vnni,
         )
 
-    def program(self, source: Source) -> Program:
-        if source not in self._programs:
-            # Only programs that would use it pay for the probe.
-            compiler = self.compiler._replace(has_vnni=("shorts", True) in source.settings and self.has_vnni)
-            options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.compiler.divides_exactly
-            program = self._build(sources.render(source, compiler), options)
-            name = program.kernel_names
-            self._programs[source] = Program(
-                program, name, Launcher(program, name).largest_group(self.device)
-            )
-        return self._programs[source]
+    def compiler_of(self, source: Source) -> sources.Compiler:
+        """Only programs that would use VNNI pay for its probe."""
+        return self.compiler._replace(has_vnni=("shorts", True) in source.settings and self.has_vnni)
 
     def holds(self, tensor: Tensor) -> bool:
         """Whether it fits one buffer. Kernels index with ints, and need room above the last element."""
@@ -88,11 +87,16 @@ class Hardware:
         memory = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
         return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
+    def try_out(self) -> None:
+        """Raise an error unless a new queue runs a kernel."""
+        if self._answer("probe", "increment", np.zeros(1, np.int32), 1)[0] != 1:
+            raise BackendError("it gives a wrong answer to 0 + 1")
+
     def still_works(self) -> bool:
-        """Whether a new queue runs a kernel. If not, later networks get a new context."""
+        """If not, later networks get a new context."""
         with suppress(cl.Error, BackendError):
-            if self._answer(self._probe, "increment", np.zeros(1, np.int32), 1)[0] == 1:
-                return True
+            self.try_out()
+            return True
         with _opening:
             for key in [key for key, hardware in _opened.items() if hardware is self]:
                 del _opened[key]
@@ -113,35 +117,30 @@ class Hardware:
     @cached_property
     def has_matrix_units(self) -> bool:
         """Whether NVIDIA's inline instructions compile here and give the right result."""
-        if (
-            "cl_nv_device_attribute_query" not in self.device.extensions
-            or self.device.compute_capability_major_nv < 8
-        ):
+        if not self._is_from_ampere_on:
             return False
         try:
-            program = self._build(sources.plain("probe_mma.cl"), [])
-            return bool((self._answer(program, "probe", np.ones(256, np.float16), 32)[:32] == 16).all())
+            return bool((self._answer("probe_mma", "probe", np.ones(256, np.float16), 32)[:32] == 16).all())
         except (cl.Error, BackendError):
             return False
 
     @cached_property
     def has_vnni(self) -> bool:
         """Whether the processor has integer dot products, which its compiler may not target."""
-        return "vnni" in self._probe.kernel_names.split(";") and bool(
-            self._answer(self._probe, "vnni", np.zeros(1, np.int32), 1)[0]
-        )
+        return "vnni" in self._traits and bool(self._answer("probe", "vnni", np.zeros(1, np.int32), 1)[0])
 
-    def _answer(self, program: cl.Program, name: str, values: Array, group_size: int) -> Array:
+    def _answer(self, file: str, kernel: str, values: Array, group_size: int) -> Array:
         """What one work-group of a probe leaves in a copy of `values`."""
         queue, result = cl.CommandQueue(self.context, self.device), np.empty_like(values)
         buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-        Launcher(program, name).aim([buffer], b"", (1,), group_size).enqueue_with_event(queue).wait()
+        launcher = self._launcher(file, kernel, group_size).aim([buffer], b"", (1,), group_size)
+        launcher.enqueue_with_event(queue).wait()
         cl.enqueue_copy(queue, result, buffer)
         return result
 
     def _sees_and_is_seen(self, values: Array) -> bool:
         queue, buffer = cl.CommandQueue(self.context, self.device), self.wrap(values)
-        launcher = Launcher(self._probe, "increment").aim([buffer], b"", values.shape, 1)
+        launcher = self._launcher("probe", "increment", 1).aim([buffer], b"", values.shape, 1)
         seen = []
         for start in (10, 20):
             values[:] = start
@@ -150,17 +149,31 @@ class Hardware:
         buffer.release()
         return all(seen)
 
-    def _build(self, text: str, options: list[str]) -> cl.Program:
-        # Some drivers fill the log of every build, and pyopencl warns of any log.
-        with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(self.context, text)
-            program.build(["-w", *options], devices=[self.device])
-        return program
+    def _probe(self, file: str, store: Device | None = None) -> Batch:
+        name = sources.name_of(file)
+        return self.programs.find(name, store) or self.programs.build({name: sources.plain(file)}, store)
+
+    def _launcher(self, file: str, kernel: str, group_size: int) -> Launcher:
+        batch = self._probe(file)
+        self.programs.expect_launch(batch, kernel, group_size)
+        return Launcher(batch.program, kernel)
+
+    @cached_property
+    def _traits(self) -> list[str]:
+        return self._probe("probe").program.kernel_names.split(";")
+
+    @property
+    def _vector_unit(self) -> str | None:
+        return next((name for name in _VECTOR_UNITS if name in self._traits), None)
+
+    @property
+    def _is_from_ampere_on(self) -> bool:
+        device = self.device
+        return "cl_nv_device_attribute_query" in device.extensions and device.compute_capability_major_nv >= 8
 
 
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}
 _opening = threading.Lock()
-_building = threading.Lock()
 _started = _forked = False
 
 
@@ -172,11 +185,28 @@ def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
             "start workers with multiprocessing.get_context('spawn')"
         )
     with _opening:
-        device = context.devices[0] if context else drivers.choose(wanted)
+        candidates = [context.devices[0]] if context else drivers.matching(wanted)
         _started = True
-        if (device, context) not in _opened:
-            _opened[device, context] = Hardware(device, context or cl.Context([device]))
-        return _opened[device, context]
+        failures = []
+        for device in candidates:
+            try:
+                hardware = _opened.get((device, context)) or _open(device, context)
+            except (cl.Error, BackendError) as error:
+                failures.append(f"{drivers.describe(device)} does not work: {error}")
+                continue
+            if failures:
+                warnings.warn(f"{'; '.join(failures)}. Using {hardware.name}", FallbackWarning, stacklevel=2)
+            return hardware
+    raise BackendError("; ".join(failures))
+
+
+def _open(device: cl.Device, context: cl.Context | None) -> Hardware:
+    hardware = Hardware(device, context or cl.Context([device]))
+    # PoCL's first build takes a second, so its probe waits for the network's store.
+    if not pocl.drives(device):
+        hardware.try_out()
+    _opened[device, context] = hardware
+    return hardware
 
 
 def _after_fork() -> None:

@@ -1,29 +1,68 @@
-"""What one network keeps on a device: its choices, its weights and the arrays that it has wrapped."""
+"""What one network keeps on a device: its choices, programs and weights, and the arrays it has wrapped."""
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from armpy_cl.codegen.kernel import Packed
+from armpy_cl.codegen.kernel import Launch, Packed, Source
+from armpy_cl.device import drivers, sources
 from armpy_cl.device.hardware import PAGE, Hardware
+from armpy_cl.device.launching import Launcher
+from armpy_cl.device.programs import Batch
+from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target, ceil_power_of_two
-from armpy_core.backend import Array, Device, Tensor
+from armpy_core.backend import Array, Device, Node, Tensor
+
+
+class Program(NamedTuple):
+    program: cl.Program
+    kernel_name: str
+    largest_group: int
 
 
 class ClDevice(Device):
+    """`choose` makes the hardware's target into the one that the user's options ask for."""
+
     def __init__(
-        self, hardware: Hardware, target: Target, tuning_file: Path | None, cores: cl.Device
+        self,
+        hardware: Hardware,
+        choose: Callable[[Target], Target],
+        tuning_file: Path | None,
+        cores: cl.Device,
     ) -> None:
-        super().__init__(hardware.name, speed=10 if hardware.is_cpu else 100)
-        self.hardware, self.target, self.tuning_file = hardware, target, tuning_file
+        driver = drivers.compiler_version(hardware.device)
+        super().__init__(hardware.name, speed=10 if hardware.is_cpu else 100, driver=driver)
+        self.hardware, self._choose, self.tuning_file = hardware, choose, tuning_file
         self.cores = cores  # What queues run on: the whole device, or a part of it.
+        # The nodes of plans that have no workloads yet. The first kernel to be built takes theirs along.
+        self.upcoming: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
+        self._programs: dict[tuple[Source, int], Program] = {}
         self._zeros: dict[int, cl.Buffer] = {}
         self._wrapped: dict[tuple[int, bool], tuple[weakref.ref[Array], cl.Buffer]] = {}
+
+    @cached_property
+    def target(self) -> Target:
+        """Probes are programs, so they wait for the store, which comes after opening."""
+        self.hardware.prepare_probes(self)
+        return self._choose(self.hardware.target)
+
+    def program(self, launch: Launch) -> Program:
+        key, programs = (launch.source, launch.group_size), self.hardware.programs
+        if key not in self._programs:
+            name = self._name_of(launch.source)
+            batch = programs.find(name, self) or self._build_with_upcoming(launch)
+            programs.expect_launch(batch, name, launch.group_size)
+            largest_group = Launcher(batch.program, name).largest_group(self.hardware.device)
+            self._programs[key] = Program(batch.program, name, largest_group)
+        return self._programs[key]
 
     def constant(self, constant: Tensor | Packed) -> cl.Buffer:
         if isinstance(constant, Tensor):
@@ -48,6 +87,30 @@ class ClDevice(Device):
         self._zeros.clear()
         self._wrapped.clear()
         super().close()
+
+    def _name_of(self, source: Source) -> str:
+        return sources.name_of(source.template, source, self.hardware.compiler_of(source))
+
+    def _build_with_upcoming(self, wanted: Launch) -> Batch:
+        launches, programs = [wanted], self.hardware.programs
+        for node in [each() for each in self.upcoming.keyrefs()]:
+            # A node that cannot run says so in its turn.
+            with suppress(Exception):
+                if node:
+                    del self.upcoming[node]
+                    launches += launches_of(node, self.target)
+        texts = {}
+        for source in dict.fromkeys(launch.source for launch in launches):
+            name = self._name_of(source)
+            if source is wanted.source or not programs.find(name, self):
+                texts[name] = sources.render(source, self.hardware.compiler_of(source), unique_name=name)
+
+        def pack_weights() -> None:
+            for memory in (memory for launch in launches for memory in launch.buffers):
+                if isinstance(memory, Packed) or (isinstance(memory, Tensor) and memory.is_constant):
+                    self.constant(memory)
+
+        return programs.build(texts, self, meanwhile=pack_weights)
 
     def _upload(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         hardware, flags = self.hardware, cl.mem_flags

@@ -1,19 +1,21 @@
-"""Renders the templates."""
+"""Renders the templates, and names what they would give."""
 
 from __future__ import annotations
 
-import re
+import hashlib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from armpy_cl.codegen.formulas import extreme
 from armpy_cl.codegen.kernel import Source
 from armpy_cl.codegen.types import ctype
-from armpy_cl.device.caches import cached_text
+from armpy_cl.device.batches import names_in
 
 if TYPE_CHECKING:
     import jinja2
+
+_PACKAGE = Path(__file__).parent.parent
 
 
 class Compiler(NamedTuple):
@@ -25,25 +27,27 @@ class Compiler(NamedTuple):
     has_vnni: bool = False
 
 
-def render(source: Source, compiler: Compiler) -> str:
-    # Importing Jinja and parsing templates would be a fifth of a warm start.
-    return cached_text(repr((source, compiler)), lambda: _program_text(source, compiler))
+def name_of(label: str, *inputs: object) -> str:
+    """A kernel's name, which stands for its text. It needs no Jinja, which would slow a warm start."""
+    return f"{label}_{hashlib.sha256(_package_digest() + repr(inputs).encode()).hexdigest()[:32]}"
 
 
-def _program_text(source: Source, compiler: Compiler, **more: object) -> str:
+def render(source: Source, compiler: Compiler, **more: object) -> str:
+    """`more` is the kernel's name as `unique_name`, or its number as a `member` of a chain."""
     template = _environment().get_template(f"{source.template}.cl.j2")
     return template.render(dict(source.settings), **source._asdict(), compiler=compiler, **more)
 
 
-def _names_in(text: str) -> tuple[list[str], list[str]]:
-    """The functions and types that a program declares, and its macros."""
-    functions = re.findall(r"^ *(?:INLINE|static) [^(]*?(\w+)\(", text, re.MULTILINE)
-    types = re.findall(r"^ *typedef .* (\w+);$", text, re.MULTILINE)
-    return functions + types, re.findall(r"^ *#define (\w+)", text, re.MULTILINE)
-
-
 def plain(name: str) -> str:
-    return files("armpy_cl").joinpath("templates", name).read_text("utf-8")
+    return (_PACKAGE / "templates" / f"{name}.cl").read_text("utf-8")
+
+
+@cache
+def _package_digest() -> bytes:
+    """The version alone would not tell of edits to a checkout."""
+    patterns = ("templates/*", "codegen/*.py", "device/sources.py", "device/batches.py")
+    paths = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
 @cache
@@ -57,5 +61,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(ctype=ctype, extreme=extreme, program_text=_program_text, names_in=_names_in)
+    environment.globals.update(ctype=ctype, extreme=extreme, program_text=render, names_in=names_in)
     return environment

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
-from armpy_cl.device.hardware import Program
 from armpy_cl.device.launching import Launcher, check
-from armpy_cl.device.network import ClDevice
+from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
@@ -59,7 +58,7 @@ class KernelWorkload(Workload):
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
     launches = launches_of(node, target)
-    programs = [device.hardware.program(launch.source) for launch in launches]
+    programs = [device.program(launch) for launch in launches]
     for launch, program in zip(launches, programs, strict=True):
         # A kernel that needs many registers may allow smaller groups than the device does.
         if program.largest_group < launch.group_size:

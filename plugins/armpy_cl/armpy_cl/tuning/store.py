@@ -1,9 +1,10 @@
 """The tuning file: {"format": 1, "devices": {device and driver: {problem: {parameter: value}}}}."""
 
+import glob
 import json
 import os
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -45,9 +46,23 @@ def add(path: Path, device: str, results: Mapping[str, dict[str, int]]) -> None:
     devices.setdefault(device, {}).update(results)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_text(json.dumps({"format": FORMAT, "devices": devices}, indent=1) + "\n")
-            draft.replace(path)
+        while not _replace(path, json.dumps({"format": FORMAT, "devices": devices}, indent=1) + "\n"):
+            pass
+        # What a killed tuner left. One that is writing just now starts again.
+        for draft in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write the tuning file {path}: {error.strerror}") from None
+
+
+def _replace(path: Path, text: str) -> bool:
+    """False if another tuner has removed the draft."""
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}.draft")
+    try:
+        draft.write_text(text)
+        with suppress(FileNotFoundError):
+            draft.replace(path)
+            return True
+    finally:
+        draft.unlink(missing_ok=True)
+    return False

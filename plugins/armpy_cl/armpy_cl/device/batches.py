@@ -1,0 +1,33 @@
+"""Joins the sources of kernels into one, because much of a build's cost is the same for any program."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+MOST_KERNELS = 12
+
+
+def shared_out(texts: Mapping[str, str], builders: int) -> list[Sequence[str]]:
+    """Their names in batches of about equal size, and as many for each builder."""
+    # A chain redefines words of the language, and is as long as a batch anyway.
+    alone = [name for name, text in texts.items() if "#define kernel " in text]
+    names = [name for name in texts if name not in alone]
+    count = min(builders * -(-len(names) // (builders * MOST_KERNELS)), len(names))
+    return [*([name] for name in alone), *(names[i::count] for i in range(count))]
+
+
+def joined(texts: Iterable[str]) -> str:
+    """Macros give each text's declarations names of their own, and none of its macros outlives it."""
+    first, *others = texts
+    lines = []
+    for place, text in enumerate(others):
+        declared, macros = names_in(text)
+        lines += [f"#define {name} {name}_in_{place}" for name in declared]
+        lines += [text, *(f"#undef {name}" for name in declared + macros)]
+    return "\n".join([*lines, first])
+
+
+def names_in(text: str) -> tuple[list[str], list[str]]:
+    """The functions and types that a program declares, and its macros."""
+    functions = re.findall(r"^ *(?:INLINE|static) [^(]*?(\w+)\(", text, re.MULTILINE)
+    types = re.findall(r"^ *typedef .* (\w+);$", text, re.MULTILINE)
+    return functions + types, re.findall(r"^ *#define (\w+)", text, re.MULTILINE)

@@ -1,0 +1,173 @@
+"""The kernels of one context, by name: found in memory, loaded from a network's store, or built.
+
+The store has each batch's binary under "batch KEY", and that key under "kernel NAME" for each of its kernels.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from ctypes import CDLL
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyopencl as cl
+
+from armpy_cl.device import batches, folders, pocl
+from armpy_cl.device.compiling import Builder, BuildError
+from armpy_cl.device.launching import LIBRARY_PATH
+from armpy_core import BackendError
+from armpy_core.backend import Device
+
+if TYPE_CHECKING:
+    from armpy_cl.device.processes import Processes
+
+_MOST_BUILDERS = 8
+_KERNELS_WORTH_A_BUILDER = 5  # Each of PoCL's takes a second to start.
+
+_log = logging.getLogger("armpy")
+
+
+class Batch(NamedTuple):
+    key: str
+    binary: bytes
+    program: cl.Program
+    loaded: bytes  # The binary as the driver was given it.
+
+
+class Programs:
+    def __init__(self, device: cl.Device, context: cl.Context) -> None:
+        self._device, self._is_pocl = device, pocl.drives(device)
+        self._builder = Builder(CDLL(LIBRARY_PATH), context.int_ptr, device.int_ptr)
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact)
+        self._by_kernel: dict[str, Batch] = {}
+        self._by_key: dict[str, Batch] = {}
+        self._processes: Processes | None = None
+        self._loading, self._building = threading.Lock(), threading.RLock()
+
+    def find(self, name: str, store: Device | None) -> Batch | None:
+        if batch := self._by_kernel.get(name):
+            # Another network has paid for it, and this one may be saved.
+            if store and batch.binary:
+                store.store(f"kernel {name}", batch.key.encode)
+                store.store(f"batch {batch.key}", batch.binary.__bytes__)
+            return batch
+        if not (store and (stored_key := store.stored(f"kernel {name}"))):
+            return None
+        key = stored_key.decode()
+        with self._loading:
+            if batch := self._by_key.get(key):
+                store.store(f"batch {key}", batch.binary.__bytes__)
+            elif binary := store.stored(f"batch {key}"):
+                try:
+                    batch = self._by_key[key] = self._loaded(key, binary)
+                except BuildError as error:
+                    _log.info("a stored program is compiled again, as the driver refused it: %s", error)
+        if batch:
+            self._by_kernel[name] = batch
+        return batch
+
+    def build(
+        self, texts: Mapping[str, str], store: Device | None, meanwhile: Callable[[], object] | None = None
+    ) -> Batch:
+        """Build all on several cores, and give the first. Only a failure of that one is raised.
+
+        The calling thread does `meanwhile` during the builds.
+        """
+        wanted = next(iter(texts))
+        failures: dict[str, Exception] = {}
+
+        def work() -> None:
+            while names := _next_of(waiting):
+                try:
+                    self._build({name: texts[name] for name in names}, store)
+                except Exception as error:
+                    if len(names) == 1:
+                        failures[names[0]] = error
+                    else:
+                        _log.info("kernels are built one by one, as their batch failed: %s", error)
+                        waiting.extend([name] for name in names)
+
+        with self._building:
+            missing = {name: text for name, text in texts.items() if name not in self._by_kernel}
+            count = self._builders_for(len(missing))
+            waiting = deque(batches.shared_out(missing, count))
+            threads = [threading.Thread(target=work, name="armpy-cl builder") for _ in range(count)]
+            try:
+                for thread in threads:
+                    # No thread starts while Python shuts down.
+                    with suppress(RuntimeError):
+                        thread.start()
+                if meanwhile:
+                    meanwhile()
+                for thread in filter(threading.Thread.is_alive, threads):
+                    thread.join()
+                work()
+            finally:
+                waiting.clear()
+        if error := failures.get(wanted):
+            raise BackendError(f"a kernel could not be built: {error}") from error
+        if wanted not in missing:
+            self.find(wanted, store)
+        return self._by_kernel[wanted]
+
+    def expect_launch(self, batch: Batch, kernel: str, group_size: int) -> None:
+        if self._is_pocl:
+            pocl.forestall_compiling(batch.loaded, kernel, group_size)
+
+    def _builders_for(self, kernels: int) -> int:
+        # Oclgrind's programs share one compiler, without a lock.
+        if "Oclgrind" in self._device.platform.name:
+            return 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(min(cores, _MOST_BUILDERS, kernels // _KERNELS_WORTH_A_BUILDER), 1)
+
+    def _build(self, texts: Mapping[str, str], store: Device | None) -> None:
+        text = batches.joined(texts.values())
+        key = hashlib.sha256(" ".join(texts).encode()).hexdigest()
+        if self._is_pocl:
+            binary = self._compiled_by_pocl(text)
+            with self._loading:
+                batch = self._loaded(key, binary)
+        else:
+            program = _owned(self._builder.from_source(text, self._options))
+            binary = self._builder.binary(program.int_ptr)
+            batch = Batch(key, binary, program, binary)
+        self._by_key[key] = batch
+        self._by_kernel.update(dict.fromkeys(texts, batch))
+        if store and binary:
+            store.store(f"batch {key}", binary)
+            for name in texts:
+                store.store(f"kernel {name}", key.encode())
+
+    def _compiled_by_pocl(self, text: str) -> bytes:
+        from armpy_cl.device.processes import Processes
+
+        with self._loading:
+            processes = self._processes = self._processes or Processes(self._device)
+        if binary := processes.compile(text, self._options):
+            return binary
+        folders.require_room(pocl.cache_folder(), folders.BUILD_BYTES)
+        program = _owned(self._builder.from_source(text, self._options))
+        return self._builder.binary(program.int_ptr)
+
+    def _loaded(self, key: str, binary: bytes) -> Batch:
+        loaded = pocl.safe_to_load(binary) if self._is_pocl else binary
+        return Batch(key, binary, _owned(self._builder.from_binary(loaded, self._options)), loaded)
+
+
+def _owned(program: int) -> cl.Program:
+    owned: cl.Program = cl.Program.from_int_ptr(program, retain=False)
+    return owned
+
+
+def _next_of(waiting: deque[Sequence[str]]) -> Sequence[str]:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return ()

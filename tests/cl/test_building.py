@@ -1,0 +1,67 @@
+"""A plan's kernels are built together, and kept for saved networks."""
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from armpy_cl.device import batches, drivers, sources
+from armpy_cl.device.programs import Programs
+
+import armpy_core as armpy
+
+X = np.linspace(-1, 1, 64, dtype=np.float32).reshape(8, 8)
+
+
+@pytest.fixture(scope="module")
+def context():
+    """A new one has no programs in memory."""
+    return cl.Context([drivers.matching(None)[0]])
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """The number of kernels in each build."""
+    counts, build = [], Programs._build
+
+    def counted(self, texts, store):
+        if not next(iter(texts)).startswith("probe"):
+            counts.append(len(texts))
+        build(self, texts, store)
+
+    monkeypatch.setattr(Programs, "_build", counted)
+    monkeypatch.setattr(armpy.limits, "store_bytes", 0)
+    return counts
+
+
+def graph_of(*operators):
+    b = armpy.GraphBuilder()
+    x = b.input("x", X.shape)
+    return b.build({op: b.apply(op, x) for op in operators})
+
+
+def test_kernels_of_different_families_share_one_build(context, built, schedule):
+    b = armpy.GraphBuilder()
+    x = b.input("x", X.shape)
+    results = [b.exp(x), b.softmax(x, axis=1), b.matmul(x, X), b.cumsum(x, axis=0), b.tanh(x)]
+    graph = b.build({str(i): y for i, y in enumerate(results)})
+    found = armpy.load(graph, ["cl"], {"cl": {"context": context, "schedule": schedule}}).run({"x": X})
+    for name, expected in armpy.load(graph, ["ref"]).run({"x": X}).items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-5, atol=1e-6)
+    assert len(built) == 1 and built[0] >= 4
+
+
+def test_a_kernel_that_does_not_build_is_blamed_on_its_own_node(context, built, monkeypatch):
+    render = sources.render
+    monkeypatch.setattr(
+        sources, "render", lambda *args, **more: render(*args, **more).replace("= cos_", "= no_such_")
+    )
+    with pytest.raises(armpy.BackendError, match=r"(?s)cos\(.*could not be built.*no_such_"):
+        armpy.load(graph_of("sin", "cos"), ["cl"], {"cl": {"context": context}})
+    assert built[:3] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("kernels", [1, 5, 12, 13, 100])
+@pytest.mark.parametrize("builders", [1, 2, 8])
+def test_batches_hold_each_kernel_once(kernels, builders):
+    shared = batches.shared_out(dict.fromkeys(range(kernels), ""), builders)
+    assert sorted(name for batch in shared for name in batch) == list(range(kernels))
+    assert all(0 < len(batch) <= batches.MOST_KERNELS for batch in shared)
