@@ -6,6 +6,7 @@ from armpy_core.backend.fingerprints import fingerprint
 from armpy_core.backend.hooks import hookimpl
 from armpy_core.backend.host import HostWorkload
 from armpy_core.backend.nodes import decompose, fuse, is_elementwise, numpy_function
+from armpy_core.backend.onnx import to_onnx
 from armpy_core.backend.partitions import partition
 from armpy_core.backend.standalone import BoundWorkload, StandaloneBackend, open_backend
 from armpy_core.graph import Array, Node, Tensor
@@ -32,4 +33,5 @@ __all__ = [
     "open_backend",
     "partition",
     "register",
+    "to_onnx",
 ]
