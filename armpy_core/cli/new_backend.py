@@ -18,6 +18,9 @@ def new_backend(
     folder: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Default: ./armpy-NAME.")
     ] = None,
+    engine: Annotated[
+        bool, typer.Option("--engine", help="One that compiles whole subgraphs, not a table of kernels.")
+    ] = False,
 ) -> None:
     """Write a backend package that installs, passes `armpy check` and runs matrix products."""
     if not is_valid_name(name):
@@ -33,10 +36,11 @@ def new_backend(
         raise InputError(f"{folder} exists, and is not an empty folder")
 
     folder.mkdir(parents=True, exist_ok=True)
-    targets = {"pyproject.toml": "pyproject.toml", "backend.py": f"{module}.py", "README.md": "README.md"}
+    code, libraries = ("engine.py", '"onnx>=1.19"') if engine else ("backend.py", '"numpy>=2.0"')
+    targets = {"pyproject.toml": "pyproject.toml", code: f"{module}.py", "README.md": "README.md"}
     for source, target in targets.items():
         template = Template((files("armpy_core.cli") / "templates" / f"{source}.template").read_text("utf-8"))
-        text = template.substitute(name=name, module=module, distribution=distribution)
+        text = template.substitute(name=name, module=module, distribution=distribution, libraries=libraries)
         (folder / target).write_text(text, "utf-8")
     path = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")
     say(f"Wrote {folder / module}.py and its package. Next:\n\n  pip install -e {path}\n  armpy check {name}")

@@ -17,9 +17,12 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "module"), [("mine", "armpy_mine"), ("My-npu_2", "armpy_my_npu_2")])
-def test_the_package_is_short_tidy_and_passes_the_kit(site, tmp_path, capsys, name, module):
-    assert main(["new-backend", name]) == 0
+@pytest.mark.parametrize(
+    ("name", "module", "flags"),
+    [("mine", "armpy_mine", []), ("My-npu_2", "armpy_my_npu_2", []), ("chip", "armpy_chip", ["--engine"])],
+)
+def test_the_package_is_short_tidy_and_passes_the_kit(site, tmp_path, capsys, name, module, flags):
+    assert main(["new-backend", name, *flags]) == 0
     project = tmp_path / module.replace("_", "-")
     assert f"pip install -e ./{project.name}" in capsys.readouterr().out
     assert sum(len(file.read_text().splitlines()) for file in project.iterdir()) < 100
