@@ -151,6 +151,12 @@ def test_conv_transpose_spreads_an_infinity_as_onnx_runtime_does(spoilt):
         assert_close(run(model, feeds), session(model).run(None, feeds))
 
 
+def test_linear_resize_multiplies_by_no_zero_of_its_own(compute):
+    options = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    model = one_node("Resize", np.float32([1, INF, 3]), None, None, [5], **options)
+    assert_same(compute(*model)[0], [1, INF, INF, INF, 3])
+
+
 @pytest.mark.parametrize("spoiler", [NAN, INF])
 @pytest.mark.parametrize(("keys", "depth"), [(2, 2), (150, 8)])
 def test_fused_attention_hides_no_nan_of_the_values(compute, spoiler, keys, depth):
@@ -173,6 +179,10 @@ def test_an_empty_axis_is_quantized_with_no_scales(compute, with_zero):
     real, stored = np.zeros((0, 2), np.float32), np.zeros((0, 2), np.uint8)
     assert_close(compute(*one_node("QuantizeLinear", real, *parameters, axis=0)), [stored])
     assert_close(compute(*one_node("DequantizeLinear", stored, *parameters, axis=0)), [real])
+
+
+def test_hardmax_of_an_empty_axis():
+    assert run(*one_node("Hardmax", np.zeros((2, 0), np.float32)))[0].shape == (2, 0)
 
 
 def test_a_comparison_casts_to_one(compute):

@@ -1,5 +1,7 @@
 """Average and maximum pooling."""
 
+from dataclasses import replace
+
 from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.quantized.pooling import rounded_means
 from armpy_core.ops.quantized.stored import label
@@ -38,4 +40,10 @@ def _pool_layer(b: Lowering, op: Operator, name: str, x: Tensor, **own: bool) ->
 
 
 def _window(op: Operator, x: Tensor) -> Window:
-    return window_of(op, x.shape[1:-1], (op.options["FilterHeight"], op.options["FilterWidth"]))
+    window = window_of(op, x.shape[1:-1], (op.options["FilterHeight"], op.options["FilterWidth"]))
+    # LiteRT rounds the number of results towards zero, so a window that is much too large gives none either.
+    pads = (
+        (before, after if size + before + after >= span - 1 else span - 1 - size - before)
+        for size, span, (before, after) in zip(x.shape[1:-1], window.spans, window.pads, strict=True)
+    )
+    return replace(window, pads=tuple(pads))

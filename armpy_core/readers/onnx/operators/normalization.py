@@ -152,6 +152,8 @@ def _along_axis(name: str, formula: Callable[[Lowering, Tensor, int], Tensor]) -
 
 
 def _hardmax(b: Lowering, x: Tensor, axis: int) -> Tensor:
+    if not x.size:
+        return x
     return b.equal(b.argmax(x, axis=axis), along(b, counting(x.shape[axis]), axis, x.ndim))
 
 

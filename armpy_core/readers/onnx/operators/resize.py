@@ -194,4 +194,10 @@ def _taps(
     if exclude_outside:
         weights = weights * ((positions >= 0) & (positions < size))
     totals = weights.sum(1, keepdims=True)
-    return positions.clip(0, size - 1), weights / np.where(totals == 0, 1, totals)
+    weights = weights / np.where(totals == 0, 1, totals)
+    # A weight of 0 would turn an infinity into NaN, so such taps share the work of the heaviest.
+    heaviest = weights.argmax(1, keepdims=True)
+    shares = (weights == 0) | (np.arange(2 * reach) == heaviest)
+    positions = np.where(shares, np.take_along_axis(positions, heaviest, 1), positions)
+    weights = np.where(shares, weights.max(1, keepdims=True) / shares.sum(1, keepdims=True), weights)
+    return positions.clip(0, size - 1), weights
