@@ -36,6 +36,8 @@ LAYERS = [
     form("softmax", "Softmax", (9, 2, 3), opset=12),
     *(form("activation", name, IMAGE) for name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid")),
     form("activation", "LeakyRelu", IMAGE, alpha=0.3),
+    form("activation", "Gelu", IMAGE),
+    form("activation", "Gelu", IMAGE, approximate="tanh"),
 ]
 WITHOUT_A_LAYER = [
     form("", "Conv", (1, 2, 4, 4, 4), (3, 2, 2, 2, 2)),

@@ -17,7 +17,7 @@ LAYERS = {
     "AVERAGE_POOL_2D": "average_pool2d",
     "CONCATENATION": "concat",
     **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LEAKY_RELU"], "activation"),
-    **dict.fromkeys(["LOGISTIC", "TANH", "HARD_SWISH", "QUANTIZE"], "activation"),
+    **dict.fromkeys(["LOGISTIC", "TANH", "HARD_SWISH", "GELU", "QUANTIZE"], "activation"),
 }
 # How many nodes release 0.1.0 gave a backend that takes everything.
 NODES_IN_PIECES = {

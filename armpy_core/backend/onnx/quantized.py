@@ -1,5 +1,6 @@
 """Quantized layers in the QDQ form: a float operator between DequantizeLinear and QuantizeLinear."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from armpy_core.backend.onnx.values import Value, apply
 from armpy_core.backend.onnx.writer import NCHW, Order, Rule, Writer
 from armpy_core.graph import Node, Quantization
 
+_GELU_GAIN = math.sqrt(2 / math.pi)
 _ACTIVATIONS: dict[str, Callable[[Value, float], Value]] = {
     "identity": lambda x, slope: x,
     "leaky_relu": lambda x, slope: apply("LeakyRelu", x, alpha=slope),
@@ -20,6 +22,8 @@ _ACTIVATIONS: dict[str, Callable[[Value, float], Value]] = {
     "tanh": lambda x, slope: apply("Tanh", x),
     "hard_sigmoid": lambda x, slope: apply("HardSigmoid", x, alpha=slope, beta=0.5),
     "hard_swish": lambda x, slope: apply("HardSwish", x),
+    "gelu": lambda x, slope: x * (apply("Erf", x * math.sqrt(0.5)) + 1) * 0.5,
+    "gelu_tanh": lambda x, slope: x * (apply("Tanh", (x + x * x * x * 0.044715) * _GELU_GAIN) + 1) * 0.5,
 }
 
 

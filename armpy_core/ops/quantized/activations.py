@@ -26,6 +26,8 @@ _OF_REALS: dict[str, Steps] = {
     "tanh": lambda b, x, slope: b.tanh(x),
     "hard_sigmoid": _hard_sigmoid,
     "hard_swish": lambda b, x, slope: b.mul(x, _hard_sigmoid(b, x, 1 / 6)),
+    "gelu": lambda b, x, slope: b.gelu(x),
+    "gelu_tanh": lambda b, x, slope: b.gelu(x, approximate=True),
 }
 
 
@@ -37,6 +39,8 @@ def _table(x: TensorInfo, output: TensorInfo, function: str, slope: float) -> Ar
         "sigmoid": tables.sigmoid,
         "tanh": tables.rounded_once(np.tanh),
         "hard_sigmoid": lambda real: np.clip(real * slope + 0.5, 0, 1),
+        "gelu": tables.gelu,
+        "gelu_tanh": tables.gelu_tanh,
     }
     return tables.sampled(curves[function], values, x, output)
 
@@ -66,8 +70,9 @@ def _of_reals(b: GraphBuilder, x: Tensor, *, function: str, slope: float) -> Ten
 def _activation(
     layer: Layer, x: TensorInfo, *, function: str = "identity", slope: float = 0
 ) -> tuple[Shape, dict[str, Any]]:
-    """A `function` of each element: identity, sigmoid, tanh, hard_swish, leaky_relu with `slope` below
-    zero, or hard_sigmoid, which is `clip(slope * x + 0.5, 0, 1)`. A ReLU is the identity with `bounds`.
+    """A `function` of each element: identity, sigmoid, tanh, hard_swish, gelu, its approximation
+    gelu_tanh, leaky_relu with `slope` below zero, or hard_sigmoid, which is `clip(slope * x + 0.5, 0, 1)`.
+    A ReLU is the identity with `bounds`.
     """
     require(function in _OF_REALS, f"the function must be one of {', '.join(_OF_REALS)}")
     require(math.isfinite(slope), "the slope is not finite")

@@ -25,6 +25,15 @@ def sigmoid(real: Array) -> Array:
     return np.asarray(1 / (1 + rounded_once(np.exp)(-real)))
 
 
+def gelu(real: Array) -> Array:
+    return np.asarray(0.5 * real * rounded_once(np.vectorize(math.erfc))(real * -math.sqrt(0.5)))
+
+
+def gelu_tanh(real: Array) -> Array:
+    cubic = real + 0.044715 * real * real * real
+    return np.asarray(0.5 * real * (1 + rounded_once(np.tanh)(math.sqrt(2 / math.pi) * cubic)))
+
+
 def sampled(curve: Curve, values: Array, source: TensorInfo, target: TensorInfo) -> Array:
     """A real function of stored values: computed for each 8-bit one, and interpolated for 16 bits."""
     scale, target_scale = scale32_of(source), scale32_of(target)

@@ -16,7 +16,6 @@ from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 from armpy_core.readers.tflite.quantized import activation, is_quantized, look_up
 
 _exp, _expm1, _log, _tanh = map(tables.rounded_once, (np.exp, np.expm1, np.log, np.tanh))
-_erfc = tables.rounded_once(np.vectorize(math.erfc))
 
 
 def _sample(b: Lowering, op: Operator, x: Tensor, curve: tables.Curve) -> Tensor:
@@ -118,10 +117,9 @@ def _hard_swish(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 def _gelu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return b.gelu(x, approximate=op.options["Approximate"])
-    if op.options["Approximate"]:
-        gain = math.sqrt(2 / math.pi)
-        return _sample(b, op, x, lambda v: 0.5 * v * (1 + _tanh(gain * (v + 0.044715 * v * v * v))))
-    return _sample(b, op, x, lambda v: 0.5 * v * _erfc(v * -math.sqrt(0.5)))
+    if x.dtype.itemsize == 1:
+        return activation(b, op, x, "gelu_tanh" if op.options["Approximate"] else "gelu")
+    return _sample(b, op, x, tables.gelu_tanh if op.options["Approximate"] else tables.gelu)
 
 
 @builtin("LOG")

@@ -153,6 +153,8 @@ def _activations(scheme: _Scheme) -> Iterator[Case]:
         ("tanh", 0, scheme.scaled(1 / 128)),
         ("hard_sigmoid", 0.2, shares),
         ("hard_swish", 0, scheme.scaled(0.0223, -111)),
+        ("gelu", 0, scheme.scaled(0.0223, -119)),
+        ("gelu_tanh", 0, scheme.scaled(0.0223, -119)),
     ]:
         yield case(function, function=function, slope=slope, quantization=output)
 

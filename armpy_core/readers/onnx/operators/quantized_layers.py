@@ -205,6 +205,10 @@ def _hard_sigmoid(
     return _activation(b, target, x, function="hard_sigmoid", slope=alpha) if fits else None
 
 
+def _gelu(b: Lowering, target: Target, x: Dequantized, *, approximate: str = "none") -> Tensor | None:
+    return _activation(b, target, x, function="gelu_tanh" if approximate == "tanh" else "gelu")
+
+
 # For each operator: how many of its inputs must come from DequantizeLinear, or None for all; and its layer.
 LAYERS: dict[str, tuple[int | None, Callable[..., Tensor | None]]] = {
     "Conv": (2, _conv),
@@ -223,6 +227,7 @@ LAYERS: dict[str, tuple[int | None, Callable[..., Tensor | None]]] = {
     "LeakyRelu": (1, _leaky_relu),
     "Sigmoid": (1, partial(_activation, function="sigmoid")),
     "Tanh": (1, partial(_activation, function="tanh")),
+    "Gelu": (1, _gelu),
     "HardSigmoid": (1, _hard_sigmoid),
     "HardSwish": (1, partial(_activation, function="hard_swish")),
 }
