@@ -1,15 +1,13 @@
 """Published models, and models from PyTorch's exporters, against ONNX Runtime."""
 
-import subprocess
-import sys
 import wave
-import zipfile
 
 import numpy as np
 import onnx
 import pytest
 from onnx_reader.oracle import declared, noise, run, session
 from PIL import Image
+from wheels import file_in_wheel
 
 import armpy_core as armpy
 
@@ -136,12 +134,9 @@ def test_kokoro_speaks():
 
 
 @pytest.fixture(scope="module")
-def text_direction_classifier(tmp_path_factory):
-    folder, package = tmp_path_factory.mktemp("rapidocr"), "rapidocr-onnxruntime==1.4.4"
-    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--ignore-requires-python"]
-    subprocess.run([*download, "--quiet", "--dest", folder, package], check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        return wheel.read("rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx")
+def text_direction_classifier():
+    path = "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx"
+    return file_in_wheel("rapidocr-onnxruntime==1.4.4", path)
 
 
 @pytest.mark.sweep

@@ -8,10 +8,10 @@ import armpy_core as armpy
 FLOAT_ERROR, DYNAMIC_RANGE_ERROR = 1e-4, 1e-2
 
 
-def interpreter(model, kernels="BUILTIN_REF"):
+def interpreter(model, kernels="BUILTIN_REF", **rest):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
     resolver = getattr(litert.OpResolverType, kernels)
-    return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+    return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver, **rest)
 
 
 def invoke(running, inputs):

@@ -176,3 +176,16 @@ def test_an_index_outside_the_data_is_refused(kind, index):
     with pytest.raises(armpy.InputError, match=f"index {index} is outside 0 to 2"):
         net.run({"at": np.int32([[index]])})
     assert next(iter(net.run({"at": np.int32([[2]])}).values())).item() == 3
+
+
+@pytest.mark.parametrize("sigma", [0, 0.5])
+def test_suppression_breaks_ties_by_position_and_chooses_a_box_once(sigma):
+    """LiteRT leaves ties to its heap, and chooses a box without area again and again."""
+    boxes, scores = (
+        const([[0, 0, 0, 0], *(np.arange(2, 12, 2)[:, None] + [0, 0, 1, 1])], "f"),
+        np.ones(6, "f"),
+    )
+    inputs = [boxes, fed(scores), ints(8), *(const(x, "f") for x in (0.5, 0, sigma))]
+    op = Op("NON_MAX_SUPPRESSION_V5", inputs, [Spec("int32"), Spec("float32"), Spec("int32")])
+    numbers, _, count = run_armpy(write(op), [scores], "ref")
+    assert (numbers.tolist(), count) == ([0, 1, 2, 3, 4, 5, 0, 0], 6)

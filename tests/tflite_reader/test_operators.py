@@ -8,10 +8,12 @@ import pytest
 from tflite_reader.cases import CASES
 from tflite_reader.cases.draw import QUANTIZED, Draw
 from tflite_reader.cases.elementwise import unit_interval
+from tflite_reader.cases.random import random_cases
 from tflite_reader.cases.variables import accumulator
 from tflite_reader.oracle import DYNAMIC_RANGE_ERROR, FLOAT_ERROR, assert_agree, run_armpy, run_litert
-from tflite_reader.writer import Op, Spec, Table, feeds, ints, write
+from tflite_reader.writer import Op, Spec, Table, fed, feeds, ints, write
 
+import armpy_core as armpy
 from armpy_core.readers.tflite.operator import BUILTIN, CUSTOM
 from armpy_core.readers.tflite.scope import STRUCTURAL
 
@@ -76,9 +78,37 @@ def test_a_whole_quantized_network_is_identical(dtype, backend):
     assert_agree(run_armpy(model, inputs, backend), expected, error=0)
 
 
-def test_every_operator_has_a_case_and_is_in_the_manual():
+def section(heading):
     manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
-    listed = re.findall(r"`(\w+)`", manual.split("## Operators")[1].split("\n## ")[0])
-    tested = {op.kind for op in (*CASES.values(), *accumulator())}
-    assert tested == {*BUILTIN, *CUSTOM, *STRUCTURAL} == set(listed)
+    return manual.split(f"## {heading}\n")[1].split("\n#")[0]
+
+
+def listed(heading, row=""):
+    """The operators in that section's table, or in the row that starts so."""
+    rows = [line for line in section(heading).splitlines() if line.startswith(f"| {row}")]
+    return set(re.findall(r"`(\w+)`", "".join(rows)))
+
+
+def alone(kind):
+    return write(Op(kind, [fed(1.0, "float32")], [Spec("float32")]))
+
+
+def test_every_operator_has_a_case_and_is_in_the_manual():
+    tested = {op.kind for op in (*CASES.values(), *accumulator(), *random_cases())}
+    assert tested == {*BUILTIN, *CUSTOM, *STRUCTURAL} == listed("Operators")
     assert CASES.keys() >= SAMPLE
+
+
+def test_the_manual_says_why_each_other_operator_of_the_schema_is_refused():
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    known = {name for name in vars(schema.BuiltinOperator) if name.isupper()} - {"CUSTOM"}
+    assert listed("What does not run") == known - {*BUILTIN, *STRUCTURAL}
+    for kind in listed("What does not run"):
+        with pytest.raises(armpy.UnsupportedError, match=rf"operator {kind}\b"):
+            armpy.load(alone(kind), backends=["ref"])
+
+
+@pytest.mark.parametrize("kind", sorted(listed("What does not run", "LiteRT has no kernel")))
+def test_litert_lacks_the_kernels_that_the_manual_says_it_lacks(kind):
+    with pytest.raises((ValueError, RuntimeError), match=r"Didn't find op|failed to prepare"):
+        run_litert(alone(kind), [np.array(1, np.float32)], "AUTO")

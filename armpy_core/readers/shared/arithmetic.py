@@ -1,5 +1,6 @@
 """Small formulas over the elementwise and reducing primitives."""
 
+import math
 from collections.abc import Sequence
 
 from armpy_core.graph import Tensor
@@ -31,3 +32,15 @@ def drop_axes(b: GraphBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:
     """Remove axes of size 1, such as a reduction leaves."""
     dropped = {axis_of(axis, x.ndim) for axis in axes}
     return b.reshape(x, shape=[size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def atan2(b: GraphBuilder, y: Tensor, x: Tensor) -> Tensor:
+    """The angle of the point (x, y), as C gives it: the sign of a zero counts."""
+
+    def is_negative(value: Tensor) -> Tensor:
+        return b.less(b.where(b.equal(value, 0), b.div(1, value), value), 0)
+
+    rise, run = b.abs(y), b.abs(x)
+    slope = b.where(b.equal(rise, run), b.sign(rise), b.div(rise, run))
+    angle = b.where(is_negative(x), b.sub(math.pi, b.atan(slope)), b.atan(slope))
+    return b.where(is_negative(y), b.neg(angle), angle)

@@ -1,7 +1,8 @@
 """Reads TFLite files.
 
-`file` turns the flatbuffer into plain data, and `translation` turns that into calls. Each family of
-operators has a module, which enters its lowerings in the table in `operator` when it is imported.
+`file` turns the flatbuffer into plain data, `scope` turns a subgraph into calls, and `translation` makes the
+Model. Each family of operators has a module, which enters them in the tables in `operator` and `scope` when
+it is imported.
 """
 
 import json
@@ -10,6 +11,7 @@ from armpy_core.errors import InputError
 from armpy_core.readers.model import Model
 from armpy_core.readers.tflite import (  # noqa: F401
     binary,
+    branches,
     complex_numbers,
     conversion,
     convolution,
@@ -17,15 +19,22 @@ from armpy_core.readers.tflite import (  # noqa: F401
     generators,
     indexing,
     layout,
+    lookups,
     lstm,
     matmul,
     normalization,
     pooling,
+    random,
     reductions,
     resize,
+    rnn,
+    scattering,
     softmax,
+    stablehlo,
+    suppression,
     unary,
     variables,
+    windows,
 )
 from armpy_core.readers.tflite.file import File
 from armpy_core.readers.tflite.translation import translate

@@ -5,13 +5,14 @@ from functools import partial, reduce
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
+from armpy_core.ops.formulas import clamp
 from armpy_core.ops.quantized.arithmetic import on_common_scale, product_steps
 from armpy_core.ops.quantized.fixed_point import multiplier, normalize, reciprocal, rescale, rescale_by
 from armpy_core.ops.quantized.stored import centred, scale_of, store, to_scale
 from armpy_core.ops.quantized.tables import power_of_two
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.shared.arithmetic import floor_mod, leaky_relu
+from armpy_core.readers.shared.arithmetic import atan2, floor_mod, leaky_relu
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 from armpy_core.readers.tflite.quantized import activate, fused_bounds, fused_range, is_quantized, layer
 
@@ -104,12 +105,23 @@ def _pow(b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     return b.pow(x, y)
 
 
+@builtin("RIGHT_SHIFT")
+def _right_shift(b: Lowering, op: Operator, x: Tensor, count: Tensor) -> Tensor:
+    return b.shift_right(x, clamp(b, count, 0, 8 * x.dtype.itemsize - 1))
+
+
+@builtin("ATAN2")
+def _atan2(b: Lowering, op: Operator, y: Tensor, x: Tensor) -> Tensor:
+    return atan2(b, y, x)
+
+
 def _on_stored_values(primitive: str, b: Lowering, op: Operator, x: Tensor, y: Tensor) -> Tensor:
     return b.apply(primitive, x, y)
 
 
 BUILTIN["MAXIMUM"] = partial(_on_stored_values, "maximum")
 BUILTIN["MINIMUM"] = partial(_on_stored_values, "minimum")
+BUILTIN["BITWISE_XOR"] = partial(_on_stored_values, "bit_xor")
 BUILTIN["LOGICAL_AND"] = partial(_on_stored_values, "bit_and")
 BUILTIN["LOGICAL_OR"] = partial(_on_stored_values, "bit_or")
 

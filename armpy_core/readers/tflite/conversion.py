@@ -5,9 +5,10 @@ import numpy as np
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.graph.types import broadcast_parameters
+from armpy_core.ops.quantized.fixed_point import round_away
 from armpy_core.ops.quantized.stored import label, quantization_of, stored_range
 from armpy_core.ops.registry import require
-from armpy_core.readers.model import Lowering
+from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.arithmetic import clamp
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.quantized import activation
@@ -16,6 +17,34 @@ from armpy_core.readers.tflite.quantized import activation
 @builtin("CAST")
 def _cast(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     return label(b, x, op.output)
+
+
+@builtin("BITCAST")
+def _bitcast(b: Lowering, op: Operator, x: Tensor) -> Tensor | OnHost:
+    """A narrower type adds a last axis, and a wider one takes it away."""
+    dtype, size = op.output.dtype, x.dtype.itemsize
+    if dtype == x.dtype or (dtype.itemsize == size and {dtype.kind, x.dtype.kind} <= {"i", "u"}):
+        return b.cast(x, dtype=dtype)
+    require(dtype.itemsize <= size or x.shape[-1:] == (dtype.itemsize // size,), "the last axis does not fit")
+
+    def compute(run: object, values: Array) -> list[Array]:
+        viewed = np.array(values if dtype.itemsize > size else values[..., None], order="C").view(dtype)
+        return [viewed if dtype.itemsize < size else viewed[..., 0]]
+
+    return OnHost(compute)
+
+
+@builtin("FAKE_QUANT")
+def _fake_quant(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    """Rounds to even steps over a range that is moved until 0 is one of them."""
+    low, high, bits = np.float32(op.options["Min"]), np.float32(op.options["Max"]), op.options["NumBits"]
+    require(is_float(x.dtype) and low < high and 2 <= bits <= 16, "needs floats, a range and 2 to 16 bits")
+    count = (1 << bits) - 1 - bool(op.options["NarrowRange"])
+    step = (high - low) / np.float32(count)
+    zero = round_away(np.clip(-low / step, 0, count))
+    first, last = float(-zero * step), float((count - zero) * step)
+    steps = b.floor(b.add(b.mul(b.sub(clamp(b, x, first, last), first), float(1 / step)), 0.5))
+    return b.add(b.mul(steps, float(step)), first)
 
 
 @builtin("DENSIFY")

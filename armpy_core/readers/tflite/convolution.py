@@ -81,6 +81,18 @@ def _conv_3d(b: Lowering, op: Operator, x: Tensor, weights: Tensor, bias: Tensor
     return finish_floats(b, op, conv_nd(b, x, b.transpose(weights, perm=(4, 0, 1, 2, 3)), window), bias)
 
 
+@builtin("CONV_3D_TRANSPOSE")
+def _transpose_conv_3d(
+    b: Lowering, op: Operator, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    _require_images(x, weights, 5)
+    require(is_float(x.dtype) and shape.size == 5, "needs floats, and five sizes for the output")
+    require_steps(weights.shape[0], nodes_each=4)
+    sizes = ints_of(b, shape)[1:4]
+    window, kernel = window_of(op, sizes, weights.shape[:3]), b.transpose(weights, perm=(3, 0, 1, 2, 4))
+    return finish_floats(b, op, conv_transpose(b, x, kernel, window, sizes), bias)
+
+
 @builtin("TRANSPOSE_CONV")
 def _transpose_conv(
     b: Lowering, op: Operator, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None

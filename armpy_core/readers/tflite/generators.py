@@ -5,11 +5,32 @@ import math
 import numpy as np
 
 from armpy_core.graph import Tensor, is_float
-from armpy_core.ops.registry import require
+from armpy_core.ops.registry import broadcast_shapes, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
+
+
+def positions(b: Lowering, count: int) -> Tensor:
+    """0 to `count` - 1, as int32."""
+    require_size([count], itemsize=4)
+    return b.constant(np.arange(count, dtype=np.int32))
+
+
+@builtin("RANK")
+def _rank(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.constant(x.ndim, np.int32)
+
+
+@builtin("BROADCAST_ARGS")
+def _broadcast_args(b: Lowering, op: Operator, first: Tensor, second: Tensor) -> Tensor:
+    return b.constant(broadcast_shapes(tuple(ints_of(b, first)), tuple(ints_of(b, second))), op.output.dtype)
+
+
+@builtin("ZEROS_LIKE")
+def _zeros_like(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.broadcast(np.zeros((), x.dtype), shape=x.shape)
 
 
 @builtin("SHAPE")

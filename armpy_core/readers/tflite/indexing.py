@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from armpy_core.graph import Tensor
+from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
-from armpy_core.readers.model import Lowering
+from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.indexing import gather_nd, slice_axes
 from armpy_core.readers.shared.values import int_of, ints_of
+from armpy_core.readers.tflite.generators import positions
 from armpy_core.readers.tflite.operator import Operator, builtin
 
 
@@ -109,3 +110,33 @@ def _top_k(b: Lowering, op: Operator, x: Tensor, k: Tensor) -> list[Tensor]:
     require(len(op.outputs) == 2, "needs two outputs")
     order = b.top_k(x, k=count)
     return [b.gather_along(x, order), b.cast(order, dtype=op.outputs[1].dtype)]
+
+
+@builtin("REVERSE_SEQUENCE")
+def _reverse_sequence(b: Lowering, op: Operator, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = axis_of(op.options["SeqDim"], x.ndim), axis_of(op.options["BatchDim"], x.ndim)
+    require(time != batch and lengths.shape == (x.shape[batch],), "each sequence needs one length")
+    b.check_indices(lengths, 0, x.shape[time] + 1)
+    lengths, times = (
+        b.reshape(b.cast(values, dtype=np.int32), shape=(values.size, *[1] * (x.ndim - 1 - axis)))
+        for values, axis in ((lengths, batch), (positions(b, x.shape[time]), time))
+    )
+    sources = b.where(b.less(times, lengths), b.sub(b.sub(lengths, times), 1), times)
+    return b.gather_along(x, b.broadcast(sources, shape=x.shape), axis=time)
+
+
+@builtin("WHERE")
+def _where(b: Lowering, op: Operator, condition: Tensor) -> OnHost:
+    return OnHost(lambda run, values: [np.argwhere(values).astype(np.int64)])
+
+
+@builtin("UNIQUE")
+def _unique(b: Lowering, op: Operator, x: Tensor) -> OnHost:
+    """The distinct values in the order of their first appearance, and each element's place among them."""
+    require(x.ndim == 1 and len(op.outputs) == 2, "needs one axis, and two outputs")
+
+    def compute(run: object, values: Array) -> list[Array]:
+        _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
+        return [values[np.sort(firsts)], firsts.argsort().argsort()[places].astype(op.outputs[1].dtype)]
+
+    return OnHost(compute)

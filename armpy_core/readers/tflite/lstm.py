@@ -1,62 +1,90 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM. What the core's `lstm` does not cover is unrolled over time."""
+"""The LSTM operators. What the core's `lstm` does not cover is unrolled over time."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from tflite import ActivationFunctionType
 
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Tensor, is_float
-from armpy_core.ops.recurrent import SIGMOID, TANH, Activation
+from armpy_core.ops.recurrent import SIGMOID, Activation
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import insert_axis, move_axis, split
 from armpy_core.readers.shared.recurrent import outputs_and_states
 from armpy_core.readers.shared.sizes import require_steps
-from armpy_core.readers.tflite.lstm_cells import Cell, FloatCell, Gate, IntegerCell
+from armpy_core.readers.tflite.lstm_cells import Cell, FloatCell, Gate
+from armpy_core.readers.tflite.lstm_integer_cells import Int8Cell, Int16Cell
 from armpy_core.readers.tflite.operator import Operator, builtin
+from armpy_core.readers.tflite.recurrent import (
+    CORE_ACTIVATIONS,
+    both_ways,
+    extended,
+    one_step,
+    over_time,
+    state_for,
+)
+from armpy_core.readers.tflite.scattering import on_diagonal
 
 _OUTPUT_STATE, _CELL_STATE = 18, 19
 _PEEPHOLES = {"input": 9, "forget": 10, "output": 11}
-_ACTIVATIONS: dict[int, Activation] = {
-    ActivationFunctionType.NONE: ("affine", 1.0, 0.0),
-    ActivationFunctionType.RELU: ("relu", 0.0, 0.0),
-    ActivationFunctionType.TANH: TANH,
-}
+_PROJECTION, _PROJECTION_BIAS = 16, 17
+_INTEGER_CELLS: dict[str, type[Cell]] = {"int8": Int8Cell, "int16": Int16Cell}
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", updates=(_OUTPUT_STATE, _CELL_STATE))
+def _sequence_lstm(b: Lowering, op: Operator, x: Tensor, *others: Tensor | None) -> list[Tensor]:
+    return over_time(b, op, partial(_layer, b, op, _numbered(others)), x)
+
+
+@builtin("LSTM", updates=(_OUTPUT_STATE, _CELL_STATE))
 def _lstm(b: Lowering, op: Operator, x: Tensor, *others: Tensor | None) -> list[Tensor]:
+    if op.options["KernelType"] or len(op.intermediates) > 5:
+        raise UnsupportedError("an LSTM with the basic kernel, or with 8-bit gates")
+    return one_step(b, partial(_layer, b, op, _numbered(others)), x)
+
+
+@builtin("BIDIRECTIONAL_SEQUENCE_LSTM", updates=(35, 36, 37, 38))
+def _bidirectional_lstm(b: Lowering, op: Operator, x: Tensor, *others: Tensor | None) -> list[Tensor]:
+    """After `x` come each direction's 17 weights, each one's 2 states, an auxiliary input and its weights."""
+    require(len(others) == 47, "needs 48 inputs")
+    layers = []
+    for weights, states, auxiliary in ((0, 34, 39), (17, 36, 43)):
+        inputs = _numbered((*others[weights : weights + 17], *others[states : states + 2]))
+        for number in inputs.keys() & {1, 2, 3, 4}:
+            inputs[number] = extended(b, inputs[number], others[auxiliary + number - 1])
+        layers.append(partial(_layer, b, op, inputs))
+    return both_ways(b, op, layers, x, others[38], weighs_it=others[40] is not None)
+
+
+def _numbered(others: Sequence[Tensor | None]) -> dict[int, Tensor]:
     require(len(others) in (19, 23), "needs 20 or 24 inputs")
-    if op.options["DiagonalRecurrentTensors"]:
-        raise UnsupportedError("an LSTM with diagonal recurrent weights")
-    if not is_float(x.dtype) and x.dtype != np.int8:
-        raise UnsupportedError(f"an LSTM on {x.dtype}")
     inputs = {index: tensor for index, tensor in enumerate(others, start=1) if tensor is not None}
     require(_OUTPUT_STATE in inputs and _CELL_STATE in inputs, "needs an output state and a cell state")
-    require(x.ndim == 3, f"the sequence needs three axes, not {x.info}")
-    time_axis = 0 if op.options["TimeMajor"] else 1
-    steps, batch = x.shape[time_axis], x.shape[1 - time_axis]
-    require(steps, "the sequence is empty")
+    return inputs
 
-    gates = _gates(inputs)
+
+def _layer(b: Lowering, op: Operator, inputs: dict[int, Tensor], x: Tensor) -> list[Tensor]:
+    """The outputs and the last states. Time is the first axis."""
+    kind = FloatCell if is_float(x.dtype) else _INTEGER_CELLS.get(x.dtype.name)
+    if kind is None:
+        raise UnsupportedError(f"an LSTM on {x.dtype}")
+    gates, (steps, batch, _) = _gates(b, inputs), x.shape
     units, width = gates["output"].recurrent.shape
-    output = _state(b, inputs[_OUTPUT_STATE], batch, width)
-    state = _state(b, inputs[_CELL_STATE], batch, units)
-    activation = _ACTIVATIONS.get(op.options["FusedActivationFunction"])
-    if activation and 16 not in inputs and all(_is_plain(gate, x) for gate in gates.values()):
-        y, output, state = _whole(b, op, gates, activation, move_axis(b, x, time_axis, 0), [output, state])
-        return [move_axis(b, y, 0, time_axis), output, state]
+    output = state_for(b, inputs[_OUTPUT_STATE], batch, width)
+    state = state_for(b, inputs[_CELL_STATE], batch, units)
+    activation = CORE_ACTIVATIONS.get(op.options["FusedActivationFunction"])
+    if activation and _PROJECTION not in inputs and all(_is_plain(gate, x) for gate in gates.values()):
+        return _whole(b, op, gates, activation, x, [output, state])
 
     require_steps(steps, nodes_each=30)
-    kind = FloatCell if is_float(x.dtype) else IntegerCell
-    cell: Cell = kind(b, op, gates, projection=inputs.get(16), projection_bias=inputs.get(17))
+    cell = kind(b, op, gates, inputs.get(_PROJECTION), inputs.get(_PROJECTION_BIAS))
     outputs = []
-    for step in split(b, cell.weigh_inputs(x), [1] * steps, time_axis):
-        output, state = cell.advance(drop_axes(b, step, [time_axis]), output, state)
-        outputs.append(b.reshape(output, shape=(*step.shape[:2], width)))
-    return [b.apply("concat", *outputs, axis=time_axis), output, state]
+    for step in split(b, cell.weigh_inputs(x), [1] * steps, 0):
+        output, state = cell.advance(drop_axes(b, step, [0]), output, state)
+        outputs.append(insert_axis(b, output, 0))
+    return [b.apply("concat", *outputs, axis=0), output, state]
 
 
 def _is_plain(gate: Gate, x: Tensor) -> bool:
@@ -92,7 +120,7 @@ def _whole(
     return [drop_axes(b, y, [-2]) for y in outputs_and_states(b, rows, steps)]
 
 
-def _gates(inputs: dict[int, Tensor]) -> dict[str, Gate]:
+def _gates(b: Lowering, inputs: dict[int, Tensor]) -> dict[str, Gate]:
     """Without weights for the input gate, it is one minus the forget gate."""
     gates = {}
     for number, name in enumerate(("input", "forget", "cell", "output")):
@@ -100,13 +128,10 @@ def _gates(inputs: dict[int, Tensor]) -> dict[str, Gate]:
             continue
         require({1 + number, 5 + number, 12 + number} <= inputs.keys(), f"the {name} gate lacks weights")
         weights, recurrent, bias = inputs[1 + number], inputs[5 + number], inputs[12 + number]
+        if recurrent.ndim == 1:
+            recurrent = b.where(on_diagonal(b, recurrent.size, recurrent.size), recurrent, 0)
         fits = weights.ndim == recurrent.ndim == 2 and weights.shape[:1] == recurrent.shape[:1] == bias.shape
         require(fits, f"the weights and bias of the {name} gate do not fit each other")
         peephole = inputs.get(_PEEPHOLES.get(name, -1))
         gates[name] = Gate(number, weights, recurrent, bias, peephole, inputs.get(20 + number))
     return gates
-
-
-def _state(b: Lowering, state: Tensor, batch: int, size: int) -> Tensor:
-    """The file's one row of state serves every sequence of a larger batch."""
-    return b.broadcast(b.reshape(state, shape=(-1, size)), shape=(batch, size))

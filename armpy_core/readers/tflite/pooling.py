@@ -1,4 +1,4 @@
-"""Average and maximum pooling."""
+"""Average, maximum and L2 pooling."""
 
 from dataclasses import replace
 
@@ -28,6 +28,12 @@ def _average_pool(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if is_float(x.dtype):
         return activate(b, op, average_pool(b, x, window))
     return activate(b, op, label(b, rounded_means(b, x, window=window.extents, **window.sliding), op.output))
+
+
+@builtin("L2_POOL_2D")
+def _l2_pool(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    """The root of each window's mean square."""
+    return activate(b, op, b.sqrt(average_pool(b, b.mul(x, x), _window(op, x))))
 
 
 def _pool_layer(b: Lowering, op: Operator, name: str, x: Tensor, **own: bool) -> Tensor:

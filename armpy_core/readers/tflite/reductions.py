@@ -14,10 +14,10 @@ from armpy_core.ops.quantized.stored import centred, scale_of, store
 from armpy_core.ops.registry import axis_of
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.arithmetic import drop_axes
-from armpy_core.readers.shared.indexing import split
+from armpy_core.readers.shared.indexing import pad_axis, slice_axes, split
 from armpy_core.readers.shared.sizes import require_steps
 from armpy_core.readers.shared.values import int_of, ints_of
-from armpy_core.readers.tflite.operator import BUILTIN, Operator
+from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 from armpy_core.readers.tflite.quantized import is_quantized, layer
 
 Reducer: TypeAlias = Callable[[Lowering, Operator, Tensor, Shape], Tensor]
@@ -83,3 +83,13 @@ def _position(primitive: str, b: Lowering, op: Operator, x: Tensor, axis: Tensor
 
 BUILTIN["ARG_MAX"] = partial(_position, "argmax")
 BUILTIN["ARG_MIN"] = partial(_position, "argmin")
+
+
+@builtin("CUMSUM")
+def _cumsum(b: Lowering, op: Operator, x: Tensor, axis: Tensor) -> Tensor:
+    along = axis_of(int_of(b, axis), x.ndim)
+    order = {along: slice(None, None, -1 if op.options["Reverse"] else 1)}
+    x = slice_axes(b, x, order)
+    if op.options["Exclusive"]:
+        x = slice_axes(b, pad_axis(b, x, along, (1, 0)), {along: slice(-1)})
+    return slice_axes(b, b.cumsum(x, axis=along), order)

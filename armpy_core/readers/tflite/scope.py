@@ -17,7 +17,7 @@ from armpy_core.readers.tflite.tensors import constant_of
 
 _MOST_NESTING = 64
 
-# The operators that name variables or other subgraphs, and so have no lowering of their own.
+# The operators that name variables or other subgraphs, so that a lowering is not enough for them.
 # Each is called as `translate(scope, operator, name)`.
 Translate: TypeAlias = Callable[["Scope", FileOperator, str], None]
 STRUCTURAL: dict[str, Translate] = {}
@@ -124,6 +124,17 @@ class Scope:
                 inner.handles[index] = self.handles[argument]
         inner.add_operators({})
         return inner
+
+    def passed_to(self, inner: Scope, arguments: Sequence[int], name: str) -> dict[str, str]:
+        """For each input and variable that a called subgraph starts from, the name of its value here."""
+        given = {
+            inner.present[index]: self.read(argument, f"operator {name!r}")
+            for index, argument in zip(inner.graph.inputs, arguments, strict=True)
+            if not self.tensors[argument].is_resource
+        }
+        return given | {
+            start: self.value_of(variable, info) for variable, (start, info) in inner.entering.items()
+        }
 
     def read(self, index: int, reader: str) -> str:
         if index in self.present:

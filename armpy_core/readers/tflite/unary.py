@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from armpy_core.graph import Array, Tensor
+from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.ops.quantized import tables
 from armpy_core.ops.quantized.fixed_point import Multiplier, inverse_sqrt, multiplier, rescale, rescale_by
 from armpy_core.ops.quantized.stored import Bounds, centred, scale_of, store, stored_range, to_scale, zero_of
@@ -159,3 +159,17 @@ def _rsqrt(b: Lowering, op: Operator, x: Tensor) -> Tensor:
         return np.where(steps > 0, roots.value + zero_of(op.output), highest)
 
     return look_up(b, op, x, in_fixed_point)
+
+
+@builtin("SIGN")
+def _sign(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    return b.sign(x)
+
+
+@builtin("BUCKETIZE")
+def _bucketize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    """How many of the boundaries each element has reached."""
+    boundaries = op.options["BoundariesAsNumpy"] if op.options["BoundariesLength"] else []
+    x = x if is_float(x.dtype) else b.cast(x, dtype=np.float32)
+    below = b.less(b.reshape(x, shape=(*x.shape, 1)), np.asarray(boundaries, x.dtype))
+    return b.reshape(b.reduce_sum(b.cast(b.logical_not(below), dtype=np.int32), axes=[-1]), shape=x.shape)
