@@ -45,7 +45,8 @@ class Finder:
         if name in PACKAGES:
             # The original's tools, such as onnxruntime.quantization, stay within reach.
             original = PathFinder.find_spec(name, [folder for folder in sys.path if folder != WORKERS_FOLDER])
-            spec.submodule_search_locations = [*((original and original.submodule_search_locations) or ())]
+            folders = original and original.submodule_search_locations
+            spec.submodule_search_locations = list(folders or [os.path.join(WORKERS_FOLDER, name)])
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from armpy_core import Binding, Network
+from armpy_core import BindError, Binding, Network
 from armpy_core.compat._errors import BadArgument, BadCall
 from armpy_core.graph import Array, TensorInfo
 from armpy_core.readers.onnx.file.tensors import DTYPES
@@ -101,7 +101,7 @@ class OrtValue:
 
 
 class IOBinding:
-    """Collects arrays, and hands them to `Network.bind` when it is run."""
+    """Collects arrays, and hands them to `Network.bind` once their shapes repeat."""
 
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
@@ -109,7 +109,7 @@ class IOBinding:
         self._outputs: dict[str, Array | None] = {}
         self._results: list[Array] = []
         self._binding: Binding | None = None
-        self._bound_for: object = None
+        self._layout: object = None
         self._changed = True
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -177,15 +177,32 @@ class IOBinding:
             raise BadCall("no output is bound")
         outputs = {name: array for name, array in self._outputs.items() if array is not None}
         layout = network, {name: x.shape for name, x in self._inputs.items()}, outputs.keys()
-        if self._binding is None or layout != self._bound_for:
-            earlier, self._binding = self._binding, network.bind(self._inputs, outputs)
+        if layout != self._layout:
+            # A decoder's shapes change with each run, and a binding pays only once they repeat.
+            earlier, self._binding = self._binding, None
             if earlier:
                 earlier.close()
-        elif self._changed:
-            self._binding.replace(self._inputs, outputs)
-        self._bound_for, self._changed = layout, False
-        results = self._binding.run()
+            results = _copied_into(outputs, network.run(self._inputs))
+        else:
+            if self._binding is None:
+                self._binding = network.bind(self._inputs, outputs)
+            elif self._changed:
+                self._binding.replace(self._inputs, outputs)
+            results = self._binding.run()
+        self._layout, self._changed = layout, False
         self._results = [results[name] for name in self._outputs]
+
+
+def _copied_into(targets: dict[str, Array], results: dict[str, Array]) -> dict[str, Array]:
+    for name, target in targets.items():
+        bound, made = (TensorInfo(x.shape, x.dtype) for x in (target, results[name]))
+        if bound != made or not target.flags.writeable:
+            raise BindError(
+                f"output {name!r} is {made}, and needs a writable array of that type, not {bound}"
+            )
+    for name, target in targets.items():
+        target[...] = results[name]
+    return results | targets
 
 
 def _require_host(device_type: str) -> None:

@@ -80,7 +80,7 @@ def binding_arrays(ort):
     io = session.io_binding()
     io.bind_output("best")
     io.bind_output("y")
-    for x in (X, X + 1, noise(5, 3)):
+    for x in (X, X + 1, X + 2, noise(5, 3)):
         io.bind_cpu_input("x", x)
         io.clear_binding_outputs()
         io.bind_output("best")
@@ -113,6 +113,8 @@ def binding_pointers(ort):
         session.run_with_iobinding(io)
         yield y.copy()
         x += 1
+    io.bind_cpu_input("x", X[:1])
+    yield error_of(session.run_with_iobinding, io)
 
 
 def binding_shapes_that_depend_on_data(ort):
