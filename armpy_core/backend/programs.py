@@ -26,7 +26,7 @@ class Program:
     was_stored: bool
 
     def __repr__(self) -> str:
-        return f"<{self.fingerprint[:12]}, {'from the store' if self.was_stored else 'compiled now'}>"
+        return f"{self.fingerprint[:12]}, {'from the store' if self.was_stored else 'compiled now'}"
 
 
 class Programs:

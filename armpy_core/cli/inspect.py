@@ -89,6 +89,10 @@ def _print_placement(report: Inspection, every_node: bool) -> None:
     if hidden := len(report.nodes) - len(shown):
         say(f"Nodes that are constants or views, and need no work: {hidden}. --all lists them.")
     say()
+    if subgraphs := [(i, each) for i, each in enumerate(report.workloads) if each.program]:
+        programs = [(f"#{i}", each.backend, len(each.nodes), each.program) for i, each in subgraphs]
+        print_table(("subgraph", "backend", "nodes", "fingerprint"), programs, right=("nodes",))
+        say()
     if report.copies:
         copies = [
             (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -114,6 +115,7 @@ class Placement:
             answer = engine.group(body)
         except ArmpyError as error:
             self.failures.append(error)
+            logging.getLogger("armpy").info("a group did not compile", exc_info=error)
             message = f"{error}; {group}, up to node {body.nodes[-1].name!r}, goes to the next backend"
             warnings.warn(message, FallbackWarning, stacklevel=2)
             return f"{group} did not compile: {error}"

@@ -118,9 +118,10 @@ class _Survey(Watcher):
             self._origins.update(dict.fromkeys(made, len(self.workloads)))
             types = tuple(str(y.info) for y in node.outputs)
             writes = tuple(name for name in made if name in self._model.outputs)
+            names, program = model_names([node]), node.attrs.get("program", "") if backend.is_engine else ""
             self.workloads.append(
                 WorkloadReport(
-                    len(self.stages), backend.name, node.op, model_names([node]), types, reads, writes
+                    len(self.stages), backend.name, node.op, names, types, reads, writes, str(program)
                 )
             )
 

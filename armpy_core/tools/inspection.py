@@ -14,7 +14,7 @@ _COLOURS = ("lightblue", "khaki", "palegreen", "lightpink", "plum")
 class WorkloadReport:
     """`reads` has the places of other workloads in the report, and names of the model's inputs.
 
-    `writes` has names of the model's outputs.
+    `writes` has names of the model's outputs. `program` says where a subgraph's compiled bytes came from.
     """
 
     stage: int
@@ -24,6 +24,7 @@ class WorkloadReport:
     results: tuple[str, ...]
     reads: tuple[int | str, ...]
     writes: tuple[str, ...]
+    program: str = ""
 
 
 @dataclass(frozen=True)

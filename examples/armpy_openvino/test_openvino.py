@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from onnx_reader.test_random_graphs import KINDS, assert_agrees_or_shrink
 from PIL import Image
 
 import armpy_core as armpy
@@ -52,6 +53,13 @@ def test_a_model_runs_whole_and_as_in_its_own_runtime(name):
         else:
             assert_close(net.run(feeds), litert(path, *feeds.values()))
         assert [each.op for each in inspect(net, feeds).workloads] == ["subgraph"]
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_random_graphs_agree_with_onnxruntime(kind):
+    """The kit has few mixtures of operators, and OpenVINO fuses them."""
+    for seed in range(15):
+        assert_agrees_or_shrink(kind(seed), ["openvino", "ref"])
 
 
 def test_quantized_layers_are_taken_only_on_request():

@@ -106,11 +106,13 @@ def test_a_composite_that_was_split_for_an_engine_is_whole_again_for_the_next_ba
     assert [set(ops) for ops in engine.compiled] == [pieces]
 
 
-def test_a_compiler_that_fails_costs_a_warning_and_is_tried_again_at_the_next_load():
+def test_a_compiler_that_fails_costs_a_warning_and_is_tried_again_at_the_next_load(caplog):
+    caplog.set_level("INFO", "armpy")
     engine = Engine(refuse=lambda graph: 1 / 0)
     with pytest.warns(armpy.FallbackWarning, match="armpy_compile: ZeroDivisionError"):
         workloads, (reason,) = surveyed(dense(), engine, "ref")
     assert workloads == ["matmul on ref", "exp on ref"] and "did not compile" in reason
+    assert "1 / 0" in caplog.text
     assert surveyed(dense(), Engine(), "ref")[0] == ["subgraph on engine"]
 
 

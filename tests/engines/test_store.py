@@ -12,8 +12,9 @@ import pytest
 from engines.fake import Engine, dense
 
 import armpy_core as armpy
-from armpy_core.backend import fingerprint, hookimpl
+from armpy_core.backend import fingerprint, hookimpl, register, to_onnx
 from armpy_core.backend.opened import open_plugin
+from armpy_core.cli import main
 
 pytestmark = pytest.mark.usefixtures("stored")
 
@@ -63,6 +64,17 @@ def test_a_second_binding_network_or_process_compiles_nothing():
         [sys.executable, "-c", code], cwd=Path(__file__).parents[1], env=environment, capture_output=True
     )
     assert child.stdout.split() == [b"0", b"1"], child.stderr.decode()
+
+
+def test_inspect_says_where_the_bytes_came_from(tmp_path, capsys):
+    (path := tmp_path / "dense.onnx").write_bytes(to_onnx(dense()))
+    unregister = register(Engine())
+    try:
+        for source in ("compiled now", "from the store"):
+            assert main(["inspect", str(path), "-b", "engine"]) == 0
+            assert f"{fingerprint(dense())[:12]}, {source}" in capsys.readouterr().out
+    finally:
+        unregister()
 
 
 def test_threads_that_load_at_once_compile_once():
