@@ -19,6 +19,7 @@ from armpy_core.quantization import dequantize, quantize
 from armpy_core.runtime.binding import Binding
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.network import Network
+from armpy_core.runtime.stream import Stream
 
 __all__ = [
     "ArmpyError",
@@ -32,6 +33,7 @@ __all__ = [
     "ModelError",
     "Network",
     "Quantization",
+    "Stream",
     "TensorInfo",
     "UnsupportedError",
     "dequantize",

@@ -24,6 +24,8 @@ MODULES = (
 MADE_BY_ARMPY = (
     "Binding",
     "IOBinding",
+    "Size",
+    "Stream",
     "Network",
     "OrtValue",
     "SignatureRunner",

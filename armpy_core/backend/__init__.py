@@ -9,7 +9,7 @@ from armpy_core.backend.nodes import decompose, fuse, is_elementwise, numpy_func
 from armpy_core.backend.onnx import to_onnx
 from armpy_core.backend.partitions import partition
 from armpy_core.backend.standalone import BoundWorkload, StandaloneBackend, open_backend
-from armpy_core.graph import Array, Node, Tensor
+from armpy_core.graph import Array, Node, Size, Sizes, Tensor, derived_size, same_size, typical_size
 
 __all__ = [
     "Allocator",
@@ -21,10 +21,13 @@ __all__ = [
     "HostWorkload",
     "Import",
     "Node",
+    "Size",
+    "Sizes",
     "StandaloneBackend",
     "Tensor",
     "Workload",
     "decompose",
+    "derived_size",
     "fingerprint",
     "fuse",
     "hookimpl",
@@ -33,5 +36,7 @@ __all__ = [
     "open_backend",
     "partition",
     "register",
+    "same_size",
     "to_onnx",
+    "typical_size",
 ]

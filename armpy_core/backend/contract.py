@@ -6,14 +6,15 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from armpy_core.backend.locking import holding
 from armpy_core.backend.store import Store
-from armpy_core.graph import Array, Tensor, TensorInfo
+from armpy_core.graph import Array, Sizes, Tensor, TensorInfo
 
 # Whatever a backend's allocator uses to stand for one tensor's memory, which is in C order.
 Handle: TypeAlias = Any
@@ -26,12 +27,16 @@ _PAGE = 4096
 class BackendInfo:
     """`name` is also the name of the plugin's entry point. Write `api_version` as a literal number.
 
-    With `only_when_named`, as for a simulator, the backend is never chosen by default. Since API 2.
+    With `only_when_named`, as for a simulator, the backend is never chosen by default.
+    A backend that `resizes` is offered nodes with symbolic sizes, and its workloads have `resize`.
+    Both are since API 2.
     """
 
     name: str
     api_version: int
+    _: KW_ONLY
     only_when_named: bool = False
+    resizes: bool = False
 
 
 class Device:
@@ -55,12 +60,15 @@ class Device:
 
         Nodes share constants, so give each way of preparing one a `form` of its own.
         """
-        with self._preparing:
+
+        def once() -> _T:
             forms = self._prepared.setdefault(constant, {})
             if form not in forms:
                 forms[form] = prepare(constant.value)
             result: _T = forms[form]
             return result
+
+        return holding(self._preparing, once)
 
     def stored(self, key: str) -> bytes | None:
         """What any process gave `store` under `key`, if it had the same backend version, device name, driver,
@@ -85,6 +93,14 @@ class Workload(ABC):
     @abstractmethod
     def run(self) -> None:
         """Compute the outputs, or queue that behind all earlier work of the same allocator."""
+
+    def resize(self, sizes: Sizes) -> None:
+        """Make the next runs compute these sizes, with the same handles and compiling nothing.
+
+        Called only if the node is symbolic: before the first run, and then whenever sizes change.
+        No work is queued. A tensor of symbolic shape lies at the start of its handle, which has one axis.
+        """
+        raise NotImplementedError("a backend that resizes needs workloads with a method `resize`")
 
     def release(self) -> None:  # noqa: B027
         """Free what this workload shares with no other. Called once, when no work is queued."""
@@ -128,6 +144,13 @@ class Allocator(ABC):
     @abstractmethod
     def read(self, handle: Handle, array: Array) -> None:
         """Copy the handle into a C-contiguous array of its shape and type, by the next `finish`."""
+
+    def copy(self, handle: Handle, block: Any, offset: int, nbytes: int) -> None:
+        """Queue a copy of the handle's `nbytes` to a byte offset in a block from `allocate`.
+
+        Optional: without it, what a loop collects from its trips is stacked on the host.
+        """
+        raise NotImplementedError
 
     def finish(self) -> None:  # noqa: B027
         """Wait for all queued work."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from armpy_core.backend.contract import Allocator, Device, Handle, Workload, page_aligned
-from armpy_core.graph import Array, Node, TensorInfo
+from armpy_core.graph import Array, Node, Sizes, TensorInfo
 
 
 class HostAllocator(Allocator):
@@ -29,7 +30,8 @@ class HostAllocator(Allocator):
 class HostWorkload(Workload):
     """Runs `compute(*input arrays)`, constants among them, and copies the result into the output.
 
-    For a fused node with several outputs, `compute` returns an array for each.
+    For a fused node with several outputs, `compute` returns an array for each. It resizes: `compute` gets
+    arrays of the run's shapes, and if it `takes_sizes`, the run's `Sizes` before them.
     """
 
     def __init__(
@@ -39,8 +41,11 @@ class HostWorkload(Workload):
         compute: Callable[..., Any],
         inputs: Sequence[Handle],
         outputs: Sequence[Handle],
+        *,
+        takes_sizes: bool = False,
     ) -> None:
-        self._compute = compute
+        self._compute, self._takes_sizes = compute, takes_sizes
+        self._shapes = [x.shape for x in (*node.inputs, *node.outputs)]
         # A form of its own, so that it is never mistaken for what the backend prepares itself.
         self._constants = [
             device.prepared(x, _as_constant, form=HostWorkload) if x.is_constant else None
@@ -54,6 +59,13 @@ class HostWorkload(Workload):
         other._point_at(inputs, outputs)
         return other
 
+    def resize(self, sizes: Sizes) -> None:
+        shapes = [sizes[shape] for shape in self._shapes]
+        self._use(
+            sizes,
+            [x.reshape(-1)[: math.prod(s)].reshape(s) for x, s in zip(self._whole, shapes, strict=True)],
+        )
+
     def run(self) -> None:
         results = self._compute(*self._arrays)
         if len(self._outputs) == 1:
@@ -63,8 +75,16 @@ class HostWorkload(Workload):
             output[...] = result
 
     def _point_at(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
-        self._arrays = [c if x is None else x for x, c in zip(inputs, self._constants, strict=True)]
-        self._outputs = outputs
+        self._whole: list[Any] = [
+            *(c if x is None else x for x, c in zip(inputs, self._constants, strict=True)),
+            *outputs,
+        ]
+        self._use(Sizes(), self._whole)
+
+    def _use(self, sizes: Sizes, arrays: Sequence[Array]) -> None:
+        count = len(self._constants)
+        self._arrays = [sizes, *arrays[:count]] if self._takes_sizes else arrays[:count]
+        self._outputs = arrays[count:]
 
 
 def read_only(array: Array) -> Array:

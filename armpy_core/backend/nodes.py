@@ -16,6 +16,8 @@ def is_elementwise(node: Node) -> bool:
 def numpy_function(node: Node) -> Callable[..., Array] | None:
     """The node's meaning as a function of its input arrays. Composites, matmul, convolution and pooling
     have none. The result may be a view of an input.
+
+    For a symbolic node, also pass it `**sizes.attrs(node.attrs)`.
     """
     evaluate = OPS[node.op].evaluate if node.op in OPS else None
     return partial(evaluate, **node.attrs) if evaluate and node.attrs else evaluate

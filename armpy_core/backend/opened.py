@@ -30,6 +30,10 @@ SUBGRAPH = "subgraph"
 _T = TypeVar("_T")
 
 
+class ConcreteSizesNeeded(Exception):
+    """A backend that does not resize was about to see a symbolic size."""
+
+
 class Backend:
     """An opened backend. Whatever its plugin raises becomes a BackendError that names it and the node."""
 
@@ -77,6 +81,7 @@ class Backend:
             return f"the option 'decline' names {node.op}"
         if node.op in OPS and OPS[node.op].since > self.info.api_version:
             return f"{node.op} is newer than its hook API, {self.info.api_version}"
+        self._require_concrete([node])
         answer = self._call("armpy_supports", node, node=node)
         if answer is True or answer is np.True_:
             return None
@@ -86,6 +91,7 @@ class Backend:
         """The graph with the backend's own fusions."""
         if "armpy_rewrite" not in self._implemented or self.is_engine:
             return graph
+        self._require_concrete(graph.nodes)
         result = self._expect(self._call("armpy_rewrite", None, graph=graph), Graph, "armpy_rewrite")
         known = set(graph.inputs.values())
         for node in result.nodes:
@@ -98,6 +104,7 @@ class Backend:
 
     def claim(self, graph: Graph, nodes: Sequence[Node]) -> Mapping[Node, int | str]:
         """For any of `nodes`, the number of its group or the reason why it has none."""
+        self._require_concrete(graph.nodes)
         if "armpy_claim" not in self._implemented:
             return partition(graph, nodes)
         claim = self._call("armpy_claim", None, graph=graph, nodes=nodes)
@@ -121,50 +128,83 @@ class Backend:
         inputs, outputs = tuple(body.inputs.values()), tuple(body.outputs.values())
         return Node(SUBGRAPH, inputs, outputs, attrs, body.nodes[-1].name, body)
 
-    def allocator(self) -> Allocator:
-        """A new allocator, which the caller closes."""
+    def allocator(self, held: list[Any] | None = None) -> Allocator:
+        """A new allocator, which the caller closes.
+
+        Here and below, the result is in `held` from the moment it exists, so that Ctrl-C cannot lose it.
+        """
+        held = [] if held is None else held
         if self.on_host:
-            return HostAllocator()
-        allocator: Allocator = self._expect(self._call("armpy_allocator", None), Allocator, "armpy_allocator")  # type: ignore[type-abstract]
-        return allocator
+            held.append(HostAllocator())
+        else:
+            self._make("armpy_allocator", None, Allocator, held)
+        return held[-1]  # type: ignore[no-any-return]
+
+    def can_copy(self, allocator: Allocator) -> bool:
+        """An allocator of API 1 may have a `copy` that means something else."""
+        return self.info.api_version > 1 and type(allocator).copy is not Allocator.copy
 
     def create_workload(
-        self, allocator: Allocator, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
+        self,
+        allocator: Allocator,
+        node: Node,
+        inputs: Sequence[Handle],
+        outputs: Sequence[Handle],
+        held: list[Any] | None = None,
     ) -> Workload:
-        hook = "armpy_create_workload"
         program = node.attrs["program"].loaded if self.is_engine and "program" in node.attrs else None
-        workload = self._call(
-            hook, node, allocator=allocator, node=node, inputs=inputs, outputs=outputs, program=program
-        )
-        return self._expect(workload, Workload, hook)  # type: ignore[type-abstract]
+        given = {
+            "allocator": allocator,
+            "node": node,
+            "inputs": inputs,
+            "outputs": outputs,
+            "program": program,
+        }
+        return self._make("armpy_create_workload", node, Workload, held, **given)  # type: ignore[no-any-return]
 
     def reconfigure(
-        self, node: Node, workload: Workload, inputs: Sequence[Handle], outputs: Sequence[Handle]
+        self,
+        node: Node,
+        workload: Workload,
+        inputs: Sequence[Handle],
+        outputs: Sequence[Handle],
+        held: list[Any] | None = None,
     ) -> Workload:
         if not self.can_reconfigure:
             raise BackendError(f"backend {self.name!r} cannot reconfigure node {node.name!r}")
-        other = self._call("armpy_reconfigure", node, workload=workload, inputs=inputs, outputs=outputs)
+        held = [] if held is None else held
+        other: Workload = self._make(
+            "armpy_reconfigure", node, Workload, held, workload=workload, inputs=inputs, outputs=outputs
+        )
         if other is workload:
+            held.pop()
             raise BackendError(f"backend {self.name!r}: armpy_reconfigure must return a new workload")
-        return self._expect(other, Workload, "armpy_reconfigure")  # type: ignore[type-abstract]
+        return other
 
-    def import_memory(self, allocator: Allocator, array: Array, writable: bool) -> Import | str:
+    def import_memory(
+        self, allocator: Allocator, array: Array, writable: bool, held: list[Any] | None = None
+    ) -> Import | str:
         """The import of a C-contiguous, aligned array, or the reason why there is none."""
         # A device's plugin gets the caller's own object, by which it may remember the import.
         if self.on_host and not writable:
             array = read_only(array)
         if "armpy_import_memory" not in self._implemented:
             return Import(array) if self.on_host else "it imports no memory"
-        return self._import("armpy_import_memory", allocator=allocator, array=array, writable=writable)
+        return self._import("armpy_import_memory", held, allocator=allocator, array=array, writable=writable)
 
     def import_foreign(
-        self, allocator: Allocator, array: object, info: TensorInfo, writable: bool
+        self,
+        allocator: Allocator,
+        array: object,
+        info: TensorInfo,
+        writable: bool,
+        held: list[Any] | None = None,
     ) -> Import | str:
         """The import of another library's device array, or the reason why there is none."""
         hook = "armpy_import_foreign"
         if hook not in self._implemented:
             return "it imports no device arrays"
-        return self._import(hook, allocator=allocator, array=array, info=info, writable=writable)
+        return self._import(hook, held, allocator=allocator, array=array, info=info, writable=writable)
 
     def tune(
         self, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
@@ -240,9 +280,25 @@ class Backend:
         except Exception as error:
             raise self.failure(error, f"in {hook}", about) from error
 
-    def _import(self, hook: str, **arguments: object) -> Import | str:
-        answer = self._call(hook, None, **arguments)
-        return answer if isinstance(answer, str) else self._expect(answer, Import, hook)
+    def _make(
+        self, hook: str, about: Node | None, kind: type, held: list[Any] | None, /, **arguments: object
+    ) -> Any:
+        held, call = [] if held is None else held, getattr(self._hooks, hook)
+        try:
+            held.append(call(device=self.device, **arguments))
+        except Exception as error:
+            raise self.failure(error, f"in {hook}", about) from error
+        if kind is Import and isinstance(held[-1], str):
+            return held.pop()
+        return held[-1] if isinstance(held[-1], kind) else self._expect(held.pop(), kind, hook)
+
+    def _import(self, hook: str, held: list[Any] | None, **arguments: object) -> Import | str:
+        return self._make(hook, None, Import, held, **arguments)  # type: ignore[no-any-return]
+
+    def _require_concrete(self, nodes: Sequence[Node]) -> None:
+        """An engine compiles for fixed sizes, whatever it says."""
+        if (self.is_engine or not self.info.resizes) and any(node.is_symbolic for node in nodes):
+            raise ConcreteSizesNeeded(f"backend {self.name!r} does not resize")
 
     def _expect(self, value: object, kind: type[_T], hook: str) -> _T:
         if not isinstance(value, kind):

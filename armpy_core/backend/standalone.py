@@ -8,7 +8,7 @@ from typing import Any
 
 from armpy_core.backend.contract import Allocator, Handle
 from armpy_core.backend.opened import Backend, open_plugin
-from armpy_core.backend.replacement import Change, Configured, Replaceable, release_all
+from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BindError, UnsupportedError
 from armpy_core.graph import Graph, Node, Tensor
 
@@ -54,23 +54,23 @@ class BoundWorkload:
         self._as_run = _as_group(opened, node) if opened.is_engine else node
         inputs, outputs = tuple(inputs), tuple(outputs)
         workload = opened.create_workload(allocator, self._as_run, self._passed(inputs), outputs)
-        self._current = Replaceable(Configured(workload, inputs, outputs))
+        self._current = workload, inputs, outputs
         self._closed = False
 
     @property
     def inputs(self) -> tuple[Handle, ...]:
-        return self._current.state.inputs
+        return self._current[1]
 
     @property
     def outputs(self) -> tuple[Handle, ...]:
-        return self._current.state.outputs
+        return self._current[2]
 
     def run(self) -> None:
         """Run and wait."""
         self._require_open()
         try:
             try:
-                self._current.state.workload.run()
+                self._current[0].run()
             finally:
                 self._allocator.finish()
         except Exception as error:
@@ -87,16 +87,19 @@ class BoundWorkload:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            release_all([self._current.state.workload.release])
+            release_all([self._current[0].release])
 
     def _replace(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         self._require_open()
-
-        def prepare(old: Configured, change: Change) -> Configured:
-            new = change.reconfigure(self._backend, self._as_run, old, self._passed(inputs), outputs)
-            return new._replace(inputs=tuple(inputs))
-
-        self._current.replace(prepare)
+        workloads, outputs = [self._current[0]], tuple(outputs)
+        try:
+            new = self._backend.reconfigure(
+                self._as_run, workloads[0], self._passed(inputs), outputs, workloads
+            )
+            self._current = new, tuple(inputs), outputs
+        finally:
+            # An interrupt can land after the assignment, so that says what happened, not an exception.
+            release_all(each.release for each in workloads if each is not self._current[0])
 
     def _passed(self, inputs: Sequence[Handle]) -> tuple[Handle, ...]:
         """A group has no slots for its constants."""

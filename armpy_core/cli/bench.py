@@ -14,7 +14,7 @@ from armpy_core.cli.inputs import sample_inputs
 from armpy_core.cli.output import complain, duration, print_json, print_table, progress_bar, say
 from armpy_core.errors import UnsupportedError
 from armpy_core.readers import read
-from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.opening import Settings, usable_backends
 from armpy_core.tools.timing import Timing
 
 _ROWS = ("load", "compile", "first", "min", "median", "mean", "p90", "p99", "max")
@@ -43,9 +43,8 @@ def bench(
     options = shared.parse_options(option)
     # Opening all of them now finds mistakes early, and spares the first column the imports.
     everyone = list(dict.fromkeys(shared.parse_backends(backend) or ()))
-    engine = open_engine(read(model, signature), Settings(everyone or None, options, precision))
-    usable = [each.name for each in engine.backends]
-    engine.close()
+    read(model, signature).close()
+    usable = usable_backends(Settings(everyone or None, options, precision))
     columns = [shared.parse_backends([each]) or [] for each in backend or ()]
 
     timings, refusals = [], []

@@ -106,6 +106,12 @@ def _print_placement(report: Inspection, every_node: bool) -> None:
         ]
         print_table(("result of", "goes", "size", "mode", "reason"), copies, right=("size",))
         say()
+    if any(report.ranges):
+        ranges = [
+            (str(stage), name(condition)) for stage, each in enumerate(report.ranges) for condition in each
+        ]
+        print_table(("stage", "its plan serves"), ranges)
+        say()
     counts = Counter(workload.backend for workload in report.workloads)
     stages = len({workload.stage for workload in report.workloads})
     totals = [

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from armpy_core.errors import ModelError
+from armpy_core.graph.size import Size, same_size
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -50,7 +51,8 @@ def broadcast_parameters(quantization: Quantization, rank: int) -> tuple[Array, 
 class TensorInfo:
     """Shape, element type and quantization.
 
-    A dimension is an int, or in `Network.inputs` and `Network.outputs` a str if it is symbolic.
+    A dimension is an int. One that depends on the inputs is a str in `Network.inputs` and `Network.outputs`,
+    and a `Size` in the nodes of a backend that resizes.
     """
 
     shape: tuple[Any, ...]
@@ -64,8 +66,9 @@ class TensorInfo:
 
     @property
     def size(self) -> int:
-        """The number of elements. The shape must not be symbolic."""
-        return int(math.prod(self.shape))
+        """The number of elements. The shape must hold no str."""
+        size = math.prod(self.shape)
+        return size if isinstance(size, Size) else int(size)  # type: ignore[return-value]
 
     @property
     def nbytes(self) -> int:
@@ -73,3 +76,8 @@ class TensorInfo:
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def same_type(a: TensorInfo, b: TensorInfo) -> bool:
+    """As `==`, but by `same_size`."""
+    return a.dtype == b.dtype and a.quantization == b.quantization and same_size(a.shape, b.shape)

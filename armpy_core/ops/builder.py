@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armpy_core._limits import limits
 from armpy_core.errors import ModelError, UnsupportedError
-from armpy_core.graph import Graph, Node, Quantization, Tensor, TensorInfo
+from armpy_core.graph import Graph, Node, Quantization, Size, Tensor, TensorInfo, is_symbolic
 from armpy_core.graph.graph import needed_nodes
 from armpy_core.graph.tensor import constant
+from armpy_core.graph.types import same_type
 from armpy_core.ops.folding import fold
 from armpy_core.ops.reductions import extremes
 from armpy_core.ops.registry import OPS, Op, require
@@ -130,6 +131,8 @@ class GraphBuilder:
         return tuple(x if isinstance(x, Tensor) else self._literal(x, dtype) for x in operands)
 
     def _literal(self, value: ArrayLike, dtype: np.dtype[Any] | None) -> Tensor:
+        if type(value) is Size:
+            return self.constant(value, dtype)
         if type(value) not in (int, float) or dtype is None:
             return self.constant(value)
         if dtype.kind in "iu":
@@ -139,7 +142,7 @@ class GraphBuilder:
             return self.constant(value, dtype)
 
     def _add(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any], info: TensorInfo) -> Tensor:
-        if op.name in _CHANGE_NOTHING_AT_THE_SAME_TYPE and info == inputs[0].info:
+        if op.name in _CHANGE_NOTHING_AT_THE_SAME_TYPE and same_type(info, inputs[0].info):
             return inputs[0]
         _require_within_limit(info)
         if not info.size:
@@ -155,7 +158,7 @@ class GraphBuilder:
             if not op.evaluate:
                 return _filled(info, extremes(info.dtype)[0] if op.name == "max_pool2d" else 0)
             inputs = tuple(x if x.size else _filled(x.info, 0) for x in inputs)
-        if all(x.is_constant for x in inputs):
+        if all(x.is_constant for x in inputs) and not is_symbolic([info.shape, *attrs.values()]):
             if op.evaluate:
                 return fold(op, inputs, attrs, info)
             if op.decompose:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from armpy_core._limits import limits
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import TensorInfo
-from armpy_core.ops.registry import Inferred, broadcast_shapes, define, ints, require
+from armpy_core.ops.registry import Inferred, broadcast_shapes, define, ints, none_negative, require
 
 NO_PADS = ((0, 0), (0, 0))
 
@@ -40,7 +40,7 @@ def _slide(
     require(len(x.shape) == 4, "the image needs four axes")
     require(len(window) == len(strides) == len(dilations) == len(pads) == 2, "attributes need two entries")
     require(min(*window, *strides, *dilations) > 0, "windows, strides and dilations must be positive")
-    require(all(len(pad) == 2 and min(pad) >= 0 for pad in pads), "pads are pairs, and not negative")
+    require(all(len(pad) == 2 and none_negative(pad) for pad in pads), "pads are pairs, and not negative")
     padded = math.prod(size + sum(pad) for size, pad in zip(x.shape, ((), *pads, ()), strict=True))
     if padded * x.dtype.itemsize > limits.tensor_bytes:
         raise UnsupportedError("the padded image is larger than armpy.limits.tensor_bytes")
@@ -50,7 +50,7 @@ def _slide(
             x.shape[1:3], window, strides, dilations, pads, strict=True
         )
     ]
-    require(min(sizes) >= 0, "the window is larger than the padded image")
+    require(none_negative(sizes), "the window is larger than the padded image")
     return [x.shape[0], *sizes], {"strides": strides, "dilations": dilations, "pads": pads}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armpy_core.graph import Array, Shape, TensorInfo
-from armpy_core.ops.registry import Inferred, axis_of, broadcast_shapes, define, ints, require
+from armpy_core.ops.registry import Inferred, axis_of, broadcast_shapes, define, ints, none_negative, require
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "minimum": np.minimum, "maximum": np.maximum}
 
@@ -25,7 +25,7 @@ def _reshape(x: TensorInfo, *, shape: Sequence[int]) -> Inferred:
     shape = ints(shape)
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
-    require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, "the number of elements differs")
+    require(none_negative(shape) and math.prod(shape) == x.size, "the number of elements differs")
     return _moved(x, shape), {"shape": shape}
 
 
@@ -41,7 +41,7 @@ def _transpose(x: TensorInfo, *, perm: Sequence[int]) -> Inferred:
 def _broadcast(x: TensorInfo, *, shape: Sequence[int]) -> Inferred:
     """`np.broadcast_to`."""
     shape = ints(shape)
-    require(min(shape, default=0) >= 0, "a size is negative")
+    require(none_negative(shape), "a size is negative")
     require(broadcast_shapes(x.shape, shape) == shape, "the shapes do not broadcast")
     return _moved(x, shape), {"shape": shape}
 
@@ -77,7 +77,7 @@ def _pad(x: TensorInfo, *, pads: Sequence[Sequence[int]], value: Any = 0) -> Inf
     """Surround with `value`: `pads` has a pair (before, after) for each axis."""
     pads = tuple(ints(pad) for pad in pads)
     require(len(pads) == len(x.shape), "each axis needs one pair of pads")
-    require(all(len(pad) == 2 and min(pad) >= 0 for pad in pads), "pads are pairs, and not negative")
+    require(all(len(pad) == 2 and none_negative(pad) for pad in pads), "pads are pairs, and not negative")
     shape = [size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)]
     return _moved(x, shape), {"pads": pads, "value": np.asarray(value).astype(x.dtype).item()}
 

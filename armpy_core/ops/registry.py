@@ -8,7 +8,7 @@ from operator import index
 from typing import Any, TypeAlias
 
 from armpy_core.errors import ModelError
-from armpy_core.graph import Array, Shape, Tensor, TensorInfo
+from armpy_core.graph import Array, Shape, Size, Tensor, TensorInfo, same_size
 
 Inferred: TypeAlias = tuple[TensorInfo, dict[str, Any]]
 
@@ -58,7 +58,12 @@ def require(condition: object, problem: str) -> None:
 
 
 def ints(values: Iterable[Any]) -> tuple[int, ...]:
-    return tuple(map(index, values))
+    return tuple([x if type(x) is Size else index(x) for x in values])  # type: ignore[misc]
+
+
+def none_negative(sizes: Iterable[int]) -> bool:
+    """`min` would compare symbolic sizes with each other, and leave needless guards."""
+    return all(size >= 0 for size in sizes)
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -71,12 +76,12 @@ def axis_of(axis: int, rank: int) -> int:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result or not shape:
+        if not shape or same_size(shape, result):
             continue
         rank = max(len(shape), len(result))
         pairs = list(
             zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True)
         )
-        require(all(a == b or 1 in (a, b) for a, b in pairs), "the shapes do not broadcast")
+        require(all(1 in (a, b) or a == b for a, b in pairs), "the shapes do not broadcast")
         result = tuple(b if a == 1 else a for a, b in pairs)
     return result

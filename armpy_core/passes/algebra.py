@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from armpy_core.graph import Node, Tensor
+from armpy_core.graph import Node, Tensor, same_size
+from armpy_core.graph.types import same_type
 from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
 
 
@@ -16,13 +17,13 @@ def _merge_reshapes(b: Rewriter, node: Node) -> Tensor | None:
 def _keeps_every_element(b: Rewriter, node: Node) -> Tensor | None:
     x, y = node.inputs[0], node.output
     in_order = all(step == 1 for step in node.attrs.get("steps", ()))
-    return b.reshape(x, shape=y.shape) if x.size == y.size and in_order else None
+    return b.reshape(x, shape=y.shape) if same_size(x.size, y.size) and in_order else None
 
 
 @rule("gather")
 def _gathers_all_in_order(b: Rewriter, node: Node) -> Tensor | None:
     x, indices = node.inputs
-    if not (indices.is_constant and x.size == node.output.size):
+    if not (indices.is_constant and same_size(x.size, node.output.size)):
         return None
     in_order = np.array_equal(indices.value.ravel(), np.arange(indices.size))
     return b.reshape(x, shape=node.output.shape) if in_order else None
@@ -31,7 +32,7 @@ def _gathers_all_in_order(b: Rewriter, node: Node) -> Tensor | None:
 @rule("pow")
 def _small_power(b: Rewriter, node: Node) -> Tensor | None:
     x, exponent = node.inputs[0], scalar(node.inputs[1])
-    if x.shape != node.output.shape or exponent not in (2, 3):
+    if not same_size(x.shape, node.output.shape) or exponent not in (2, 3):
         return None
     square = b.mul(x, x)
     return square if exponent == 2 else b.mul(square, x)
@@ -40,7 +41,7 @@ def _small_power(b: Rewriter, node: Node) -> Tensor | None:
 @rule("mul")
 def _times_one(b: Rewriter, node: Node) -> Tensor | None:
     for x, factor in either_order(node.inputs):
-        if scalar(factor) == 1 and x.info == node.output.info:
+        if scalar(factor) == 1 and same_type(x.info, node.output.info):
             return x
     return None
 

@@ -15,7 +15,7 @@ def _fold_zero_padding(b: Rewriter, node: Node) -> Tensor | None:
     batch, *outer, channels = pad.attrs["pads"]
     if any(batch + channels):
         return None
-    pads = np.add(outer, node.attrs["pads"]).tolist()
+    pads = [(a + c, b + d) for (a, b), (c, d) in zip(outer, node.attrs["pads"], strict=True)]
     return b.apply("conv2d", pad.inputs[0], node.inputs[1], **{**node.attrs, "pads": pads})
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from armpy_core.graph import Node, Quantization, Shape, Tensor
+from armpy_core.graph import Node, Quantization, Shape, Tensor, same_size, typical_size
 from armpy_core.ops import OPS
 from armpy_core.passes.rewriter import Rewriter, rule
 
@@ -84,13 +84,18 @@ def _sink_through_operands(b: Rewriter, node: Node) -> Tensor | None:
     transposes = [t for x in node.inputs if x.ndim == rank and (t := b.made_by(x, "transpose"))]
     if not transposes:
         return None
-    leader = max(transposes, key=lambda t: (_moves_data(t.inputs[0].shape, t.attrs["perm"]), t.output.size))
+    leader = max(
+        transposes,
+        key=lambda t: (_moves_data(t.inputs[0].shape, t.attrs["perm"]), typical_size(t.output.size)),
+    )
     perm = leader.attrs["perm"]
     undo = _inverse(perm)
     if not all(_costs_nothing(b, x, undo) for x in node.inputs):
         # Transposing another operand instead pays only if a convolution is likely to follow.
         is_image = perm == _TO_CHANNELS_FIRST and _moves_data(leader.inputs[0].shape, perm)
-        if not is_image or (node.op not in _CONCATENATIONS and leader.output.size < node.output.size):
+        if not is_image or (
+            node.op not in _CONCATENATIONS and not same_size(leader.output.size, node.output.size)
+        ):
             return None
     operands = [_undone(b, x, undo) if x.ndim else x for x in node.inputs]
     return b.transpose(b.apply(node.op, *operands, **_moved_attributes(dict(node.attrs), perm)), perm=perm)
@@ -119,10 +124,14 @@ def _matching_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]
     """The runs of axes that a reshape turns into each other, leaving out axes of size 1."""
     sources, targets = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
     groups = []
-    while sources:
+    while sources and targets:
         group = [sources.pop(0)], [targets.pop(0)]
-        while excess := math.prod(old[a] for a in group[0]) - math.prod(new[a] for a in group[1]):
-            side, rest = (group[1], targets) if excess > 0 else (group[0], sources)
+        while sources or targets:
+            have, want = math.prod(old[a] for a in group[0]), math.prod(new[a] for a in group[1])
+            if same_size(have, want) and sources and targets:
+                break
+            is_short = not targets or (sources and typical_size(have) < typical_size(want))
+            side, rest = (group[0], sources) if is_short else (group[1], targets)
             side.append(rest.pop(0))
         groups.append(group)
     return groups

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Graph, Tensor, TensorInfo
-from armpy_core.ops import GraphBuilder
+from armpy_core.graph import Array, Graph, Shape, Sizes, Tensor, TensorInfo
+from armpy_core.graph.size import is_symbolic, sizes_in, typical_size
+from armpy_core.readers.symbolic import SymbolicBuilder
 
 
 class ValueNeeded(Exception):
@@ -25,40 +25,71 @@ class ValueNeeded(Exception):
 class IndexCheck:
     """Indices must lie in [low, high). Kernels clamp them; this tells the user."""
 
-    low: Array
-    high: Array
+    low: int | Shape
+    high: int | Shape
     node_name: str
 
-    def verify(self, indices: Array) -> None:
-        outside = (indices < self.low) | (indices >= self.high)
+    def verify(self, indices: Array, sizes: Sizes) -> None:
+        outside = (indices < sizes[self.low]) | (indices >= sizes[self.high])
         if outside.any():
-            index, low, high = (x[outside][0] for x in np.broadcast_arrays(indices, self.low, self.high))
+            bounded = np.broadcast_arrays(indices, sizes[self.low], sizes[self.high])
+            index, low, high = (x[outside][0] for x in bounded)
             raise InputError(f"node {self.node_name!r}: index {index} is outside {low} to {high - 1}")
 
 
-class Lowering(GraphBuilder):
-    """The builder that calls are lowered with."""
+class Lowering(SymbolicBuilder):
+    """The builder that calls are lowered with. Sizes may be symbolic: see `graph/size.py`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.index_checks: list[tuple[Tensor, IndexCheck]] = []
 
     def value(self, tensor: Tensor) -> Array:
-        """The data of a small tensor that decides a shape or a branch.
+        """The data of a small tensor that decides a shape or a branch. The plan serves that data alone.
 
-        If it is no constant, the model is cut here, and the call is lowered again for each value seen.
+        If a run must compute it, the model is cut here, and the call is lowered when it is known.
         """
-        if not tensor.is_constant:
+        if tensor.is_constant:
+            return tensor.value
+        if not self.follows_from_sizes(tensor):
             raise ValueNeeded(tensor)
-        return tensor.value
+        if tensor in self.elements:
+            return np.array([*map(int, self.elements[tensor])], tensor.dtype).reshape(tensor.shape)
+        shape = tuple(map(int, tensor.shape))
+        (content,) = self.derived(tensor, [_content])
+        return np.frombuffer(int(content).to_bytes(tensor.info.nbytes), tensor.dtype).reshape(shape)
 
-    def check_indices(self, indices: Tensor, low: ArrayLike, high: ArrayLike) -> None:
-        """Make a run fail unless low <= indices < high. The bounds broadcast against the indices."""
-        check = IndexCheck(np.asarray(low), np.asarray(high), self._node_name)
-        if indices.is_constant:
-            check.verify(indices.value)
-        else:
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        """As `value`, in a flat list. Those that are symbolic sizes stay so."""
+        return list(self.elements.get(tensor) or self.value(tensor).ravel().tolist())
+
+    def check_indices(self, indices: Tensor, low: int | Shape, high: int | Shape) -> None:
+        """Make a run fail unless low <= indices < high. Tuples run along the last axis."""
+        check = IndexCheck(low, high, self._node_name)
+        source = indices
+        while (node := self._producers.get(source)) and node.op in ("slice", "reshape", "broadcast"):
+            source = node.inputs[0]
+        if indices.is_constant and not is_symbolic((low, high)):
+            check.verify(indices.value, Sizes())
+        elif source.is_constant and not isinstance(high, tuple) and _lies_within(source.value, low, high):
+            return
+        elif not (indices.is_constant or self.follows_from_sizes(indices)):
             self.index_checks.append((indices, check))
+        elif self.derived(indices, [_strays], low, high)[0] > 0:
+            # Its guard sends other sizes that fail here too.
+            check.verify(self.value(indices), Sizes({x: typical_size(x) for x in sizes_in((low, high))}))
+
+
+def _content(array: Array) -> int:
+    return int.from_bytes(array.tobytes())
+
+
+def _lies_within(indices: Array, low: Any, high: int) -> bool:
+    return not indices.size or (low <= int(indices.min()) and int(indices.max()) < high)
+
+
+def _strays(indices: Array, low: int | Shape, high: int | Shape) -> int:
+    return int(np.count_nonzero((indices < low) | (indices >= high)))
 
 
 @dataclass(frozen=True)
@@ -71,22 +102,50 @@ class Inline:
     calls: Sequence[Call]
 
 
-RunModel: TypeAlias = Callable[["Model", Mapping[str, Array]], dict[str, Array]]
+RunModel: TypeAlias = None
 
 
 @dataclass(frozen=True)
 class OnHost:
     """A lowering's answer that the model is cut here, and `compute(run, *input arrays)` gives its outputs.
 
-    This is for loops, sorting and shapes that depend on data. `run` runs a nested model on the backends.
-    An omitted input is None. What follows is specialised for the shapes of the results, not their values.
+    This is for shapes that depend on data, and for what no operator does. An omitted input is None.
     """
 
     compute: Callable[..., Sequence[Array]]
     foldable: bool = True  # Whether constant inputs give constant outputs.
 
 
-Lowered: TypeAlias = Tensor | Sequence[Tensor | None] | Inline | OnHost
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A lowering's answer that the model is cut here, and `body` runs again and again on the backends.
+
+    `first` has, for each input of the body but the counter, the call's input that it starts as.
+    `carried` has, for some of those, the body's output that it is in the next trip.
+    `counter` is the input that counts trips from 0, as an int64 scalar.
+    The loop starts if the call's input `enters` is true, and goes on while the body's output `repeats` is,
+    for at most as many trips as the call's input `trips` says. Any of these four may be "", for none.
+    The call's outputs are the last values of the inputs in `results`, and then for each output in
+    `collected` its values stacked, or the given array if there was no trip.
+    """
+
+    body: Model
+    first: Mapping[str, str]
+    carried: Mapping[str, str]
+    results: Sequence[str]
+    collected: Sequence[tuple[str, Array]] = ()
+    counter: str = ""
+    trips: str = ""
+    enters: str = ""
+    repeats: str = ""
+
+    @property
+    def operands(self) -> set[str]:
+        """Those of the call's inputs that it reads."""
+        return {*self.first.values(), self.trips, self.enters}
+
+
+Lowered: TypeAlias = Tensor | Sequence[Tensor | None] | Inline | OnHost | Loop
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""From a model to results: stages, placement, memory, bindings and the network that holds them."""
+"""From a model to results. docs/architecture.md has the words, and follows a model through these files."""

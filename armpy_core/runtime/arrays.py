@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,25 @@ class Signature:
 
     def __init__(self, model: Model) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._accepted = {**model.inputs, **{name: x.info for name, x in model.defaults.items()}}
+        self.accepted = {**model.inputs, **{name: x.info for name, x in model.defaults.items()}}
         self._unranked = model.unranked
 
-    def feeds(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def only(self, names: Collection[str]) -> Signature:
+        """The same, for a caller that gives no other inputs."""
+        other = copy(self)
+        other.inputs = {name: info for name, info in self.inputs.items() if name in names}
+        other.accepted = {name: info for name, info in self.accepted.items() if name in names}
+        return other
+
+    def feeds(self, given: Mapping[str, Any], complete: bool = True) -> dict[str, Array]:
         """The inputs of one run, C-contiguous and in the model's order."""
         if type(given) is not dict or given.keys() != self.inputs.keys():
-            names = self.input_names(given, complete=True)
+            names = self.input_names(given, complete)
         else:
             names = self.inputs
         feeds = {}
         for name in names:
-            array, info = given[name], self._accepted[name]
+            array, info = given[name], self.accepted[name]
             if type(array) is not np.ndarray or array.dtype != info.dtype or array.shape != info.shape:
                 array = self._converted(name, array, info)
             feeds[name] = array if array.flags.c_contiguous and array.flags.aligned else array.copy()
@@ -39,7 +47,7 @@ class Signature:
 
     def input_names(self, given: object, complete: bool) -> Collection[str]:
         """The names in `given`, in the model's order."""
-        names = _known(given, "input", self._accepted, self.inputs)
+        names = _known(given, "input", self.accepted, self.inputs)
         if complete and (missing := [name for name in self.inputs if name not in names]):
             raise InputError(f"missing input {_listed({name: self.inputs[name] for name in missing})}")
         return names
@@ -52,7 +60,7 @@ class Signature:
 
         `known` is the exact type, once a binding has fixed the symbolic sizes.
         """
-        info = (self.outputs if is_output else self._accepted)[name]
+        info = (self.outputs if is_output else self.accepted)[name]
         label = f"{'output' if is_output else 'input'} {name!r}"
         array = _host_array(label, value, known or info)
         if _gives_only_copies(value) or (array is None and not hasattr(value, "shape")):

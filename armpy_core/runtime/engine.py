@@ -1,28 +1,40 @@
-"""What a network and its bindings share: the backends, the stages, and the state kept between runs."""
+"""What a network, its bindings and its streams share: the backends, the planner and the workspaces."""
 
 from __future__ import annotations
 
+import ctypes
+import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
+from armpy_core.backend.locking import holding
 from armpy_core.backend.opened import Backend
-from armpy_core.backend.replacement import release_all
-from armpy_core.errors import ArmpyError, InputError, ModelError, cannot_run
-from armpy_core.graph import Array, TensorInfo
+from armpy_core.backend.releasing import release_all, release_each
+from armpy_core.errors import ArmpyError, BackendError, InputError, ModelError, cannot_run
+from armpy_core.graph import Array, TensorInfo, is_symbolic
 from armpy_core.graph.tensor import constant
 from armpy_core.readers.model import Model
 from armpy_core.runtime.arrays import Signature
-from armpy_core.runtime.execution import Progress
-from armpy_core.runtime.gate import Gate
-from armpy_core.runtime.stages import Stage, Stages
+from armpy_core.runtime.executions import Ready
+from armpy_core.runtime.memory import Bound
+from armpy_core.runtime.planner import Planner, Progress
 from armpy_core.runtime.submissions import Submissions
+from armpy_core.runtime.workspace import Workspace
+
+_T = TypeVar("_T")
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 class Engine:
+    """All use of its devices is inside some workspace, so closing those waits for all work."""
+
     def __init__(
         self,
         model: Model,
@@ -33,25 +45,32 @@ class Engine:
     ) -> None:
         self.model, self.backends = model, backends
         self.signature = Signature(model)
-        self.keeps_state = keep_state and bool(model.state)
-        self.stages = Stages(_with_state(model, self.keeps_state), backends, progress, warn_of_fallback)
-        self.gate = Gate(self)
+        keep_state = keep_state and bool(model.state)
+        self.hidden_state = model.state if keep_state else {}
+        self.planner = Planner(_with_state(model, keep_state), backends, progress, warn_of_fallback)
         self.is_static = not model.unranked.intersection(model.inputs) and all(
             isinstance(size, int) for info in model.inputs.values() for size in info.shape
         )
-        # For each binding, how to close it, and the runs that it has yet to do.
-        self.open_bindings: dict[Callable[[], None], Submissions] = {}
-        self._state: dict[str, Array] = {}
-        self._stateful_run = threading.Lock()
-        self._closing = threading.Lock()
-        self.reset_state()
+        self.is_closed = self.is_forked = False
+        self.submissions: set[Submissions] = set()
+        # Each workspace, and whether any run may use it. The others belong to a binding or a stream.
+        self._workspaces: dict[Workspace, bool] = {}
+        self._closing = threading.RLock()
+        self._to_close: list[Callable[[], object]] = [model.close, *(each.close for each in backends[::-1])]
+        # All runs and bindings of a network that keeps state take turns in one workspace.
+        self._stateful: Workspace | None = None
+        if keep_state:
+            self._stateful = self.take_workspace()
+            self._stateful.feedback = {name: later for name, (later, _) in model.state.items()}
+            self.reset_state()
+        _engines.add(self)
 
     def prepare(self) -> None:
         """With fixed shapes all can be planned and compiled now, and the outputs' types become certain."""
-        if self.is_static and (stage := self.first_stage(self.model.inputs)):
-            stage.compile()
-            if not stage.trace.next:
-                results = stage.plan.graph.outputs
+        if self.is_static and (ready := self.compile(self.model.inputs)):
+            stage = ready[0]
+            results = stage.plan.graph.outputs
+            if not (stage.trace.next or is_symbolic([y.shape for y in results.values()])):
                 outputs = {
                     name: TensorInfo(y.shape, y.dtype, info.quantization or y.info.quantization)
                     for name, info in self.model.outputs.items()
@@ -61,48 +80,117 @@ class Engine:
         if self.model.unsupported:
             raise cannot_run(self.model.unsupported)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The caller is inside the gate."""
-        feeds = self.signature.feeds(inputs)
-        try:
-            if not self.keeps_state:
-                return self.stages.run(self.stages.start, feeds)
-            with self._stateful_run:
-                results = self.stages.run(self.stages.start, feeds | self._state)
-                self._state = {name: results[later].copy() for name, (later, _) in self.model.state.items()}
-            return {name: results[name] for name in self.model.outputs}
-        except ModelError as error:
-            raise self._blame_inputs(error, feeds) from error.__cause__
+    def compile(self, inputs: Mapping[str, Any]) -> Ready | None:
+        """Have the first stage ready for inputs of these types. None if it depends on their data."""
+        workspace = self._idle()
+        prepare = partial(self.prepare_in, workspace, inputs, {})
+        return self.use(workspace, lambda: workspace.change(prepare))
 
-    def first_stage(self, infos: Mapping[str, TensorInfo]) -> Stage | None:
-        """None if it depends on the values of the inputs."""
-        state = {name: TensorInfo(x.shape, x.dtype) for name, x in self._state.items()}
+    def prepare_in(
+        self, workspace: Workspace, inputs: Mapping[str, Any], targets: Mapping[str, Bound]
+    ) -> Ready | None:
         try:
-            return self.stages.first_stage({**infos, **state})
+            return workspace.prepare(inputs, targets)
         except ModelError as error:
-            raise self._blame_inputs(error, infos) from error.__cause__
+            raise self._blame_inputs(error, inputs) from error.__cause__
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        self.require_open()
+        feeds, workspace = self.signature.feeds(inputs), self._idle()
+        while (outputs := workspace.exclusively(self._run_unless_taken, workspace, feeds)) is None:
+            workspace = self._idle()
+        return outputs
+
+    def run_in(
+        self, workspace: Workspace, feeds: Mapping[str, Any], targets: Mapping[str, Bound], wanted: Any
+    ) -> dict[str, Any]:
+        try:
+            return workspace.run(feeds, targets, wanted)
+        except ModelError as error:
+            raise self._blame_inputs(error, {**feeds, **workspace.state}) from error.__cause__
+
+    def use(self, workspace: Workspace | None, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Do work while the network stays open: in a workspace, or with None in any."""
+        # Before any lock is taken: after a fork, a thread that stayed in the parent may hold it.
+        self.require_open()
+        result: _T = (workspace or self._idle()).exclusively(self._if_open, work, arguments)
+        return result
+
+    def take_workspace(self, shares_state: bool = True) -> Workspace:
+        """One for a binding or a stream, which gives it back. It may have compiled already."""
+        self.require_open()
+        if self._stateful and shares_state:
+            return self._stateful
+        while not self.use(workspace := self._common(), self._take, workspace):
+            pass
+        return workspace
+
+    def give_back(self, workspace: Workspace, owner: object) -> None:
+        if self.is_forked:
+            return
+        if workspace is self._stateful:
+            workspace.unbind(owner)
+        elif workspace.close():
+            self._workspaces.pop(workspace, None)
 
     def reset_state(self) -> None:
-        with self._stateful_run:
-            state = self.model.state if self.keeps_state else {}
-            self._state = {name: np.array(first, order="C") for name, (_, first) in state.items()}
+        self.require_open()
+        if workspace := self._stateful:
+            first = {name: np.asarray(value, order="C") for name, (_, value) in self.model.state.items()}
+            self.use(workspace, setattr, workspace, "state", first)
+
+    def require_open(self) -> None:
+        if self.is_forked:
+            raise BackendError(
+                "a network cannot be used after fork, because drivers do not survive it: "
+                "start workers with multiprocessing.get_context('spawn'), and load the model there"
+            )
+        if self.is_closed:
+            raise ArmpyError("the network is closed")
 
     def close(self) -> None:
-        if self.gate.forked:
+        if self.is_forked:
             return
-        for submissions in self.open_bindings.copy().values():
+        for submissions in self.submissions.copy():
             submissions.catch_up()
-        self.gate.close()
-        with self._closing:
-            bindings, self.open_bindings = self.open_bindings, {}
-            backends, self.backends = self.backends, ()
-            workers = [submissions.close for submissions in bindings.values()]
-            devices = [backend.close for backend in backends]
-            release_all([*workers, *bindings, self.stages.close, *devices, self.model.close])
+        self.is_closed = True
+        release_all(submissions.close for submissions in self.submissions.copy())
+        # From within one of its own runs it can only refuse further ones. Dropping the network does the rest.
+        if not [workspace for workspace in list(self._workspaces) if not workspace.close()]:
+            holding(self._closing, self._close_devices)
 
-    def _blame_inputs(
-        self, error: ModelError, given: Mapping[str, Array] | Mapping[str, TensorInfo]
-    ) -> ModelError | InputError:
+    def _run_unless_taken(self, workspace: Workspace, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
+        self.require_open()
+        is_ours = workspace is self._stateful or self._workspaces.get(workspace)
+        return self.run_in(workspace, feeds, {}, self.model.outputs) if is_ours else None
+
+    def _close_devices(self) -> None:
+        self.planner.close()
+        self.backends = ()
+        release_each([(self._to_close, lambda close: close)])
+
+    def _if_open(self, work: Callable[..., _T], arguments: tuple[Any, ...]) -> _T:
+        self.require_open()
+        return work(*arguments)
+
+    def _idle(self) -> Workspace:
+        return self._stateful or self._common()
+
+    def _common(self) -> Workspace:
+        for workspace, is_common in list(self._workspaces.items()):
+            if is_common and not workspace.is_busy:
+                return workspace
+        workspace = Workspace(self.planner)
+        self._workspaces[workspace] = True
+        return workspace
+
+    def _take(self, workspace: Workspace) -> bool:
+        """False if another thread was quicker."""
+        if is_common := self._workspaces.get(workspace, False):
+            self._workspaces[workspace] = False
+        return is_common
+
+    def _blame_inputs(self, error: ModelError, given: Mapping[str, Any]) -> ModelError | InputError:
         """Where the caller chooses sizes, shapes that do not fit together are likelier theirs.
 
         An error of Python's own was raised by no check of shapes: the model is malformed, or armpy at fault.
@@ -123,3 +211,14 @@ def _with_state(model: Model, keep: bool) -> Model:
         return replace(model, constants={**model.constants, **fresh}) if fresh else model
     later = {name: TensorInfo(first.shape, first.dtype) for name, first in model.state.values()}
     return replace(model, outputs={**later, **model.outputs})
+
+
+def _after_fork() -> None:
+    for engine in _engines:
+        engine.is_forked = True
+        # Freeing a driver's object in the child can wait for ever on a thread that stayed in the parent.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

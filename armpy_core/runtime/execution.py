@@ -1,152 +1,322 @@
-"""A plan with memory and workloads of its own. One thread uses it at a time."""
+"""A plan with memory and workloads of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from operator import le
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from armpy_core.backend.contract import Workload
+from armpy_core.backend.contract import Workload, page_aligned
 from armpy_core.backend.opened import Backend
-from armpy_core.backend.replacement import Configured, Replaceable, release_all
-from armpy_core.graph import Array, Node, Tensor
+from armpy_core.backend.releasing import release_each
+from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo, is_symbolic
+from armpy_core.readers.symbolic import Table
 from armpy_core.runtime.garbage import collector_paused
-from armpy_core.runtime.memory import Memory
+from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 from armpy_core.runtime.plan import Plan
-from armpy_core.runtime.wiring import Slot, Wiring
 
-Progress: TypeAlias = Callable[[int, int], object]
+# A small plan gets room for much larger sizes, and one that has grown for at least twice as much.
+_ROOMY_BYTES = 16 << 20
+_MOST_HEADROOM = 64
+_LARGEST_ROOMY_BLOCK = 128 << 20  # Every OpenCL device allocates this much at once.
+
+# For each port, what it is plugged into.
+Ends: TypeAlias = tuple[Buffer | Bound, ...]
 
 
 class Action(NamedTuple):
-    """One thing that a run does. `subject` is the node that it runs, or the tensor that it hands over."""
+    """One thing that a run does: run the node `subject`, or hand the tensor `subject` over."""
 
     call: Callable[[], object]
     backend: Backend
     subject: Node | Tensor
+    workload: Workload | None = None
+    buffers: tuple[Buffer | None, ...] = ()  # Of the node's inputs, and then of its outputs.
+
+
+class Wiring(NamedTuple):
+    """The actions of a run with certain ends, and the buffer of each port."""
+
+    actions: list[Action]
+    buffers: list[Buffer]
 
 
 class Execution:
-    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
-        self.plan = plan
-        self.memory = Memory(plan)
-        self.wiring = Replaceable(Wiring({}, {}, {}))
-        self.actions: list[Action] = []
-        self._fixed: dict[int, Workload] = {}
-        sockets = [socket for group in self.memory.sockets.values() for socket in group]
-        self._inputs = [socket for socket in sockets if not socket.is_output]
-        self._outputs = [socket for socket in sockets if socket.is_output]
-        self._empty_outputs = {name: y for name, y in plan.graph.outputs.items() if not y.size}
-        try:
-            self._create_workloads(progress)
-        except BaseException:
-            self.close()
-            raise
+    """It serves all sizes that fit its capacity. Making one allocates nothing: `build` does."""
 
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """Read unlinked inputs from `feeds`, which are C-contiguous, and return the unlinked outputs."""
-        links = self.wiring.state.links
-        results = {}
-        subject: object = None
+    def __init__(self, plan: Plan, tables: Mapping[str, Table], memory: Memory) -> None:
+        self.plan, self.memory, self._tables = plan, memory, tables
+        self.sizes = Sizes()
+        self.last_used = 0
+        self.crossing_modes: dict[tuple[Backend, Tensor], tuple[str, str]] = {}
+        self._capacities: dict[int, int] = {}
+        self._places: dict[tuple[Backend, Tensor], Buffer] = {}
+        self._meeting_places: dict[Tensor, Array] = {}
+        self._own: list[list[Buffer]] = []
+        self._wirings: dict[Ends, Wiring] = {}
+        self._resized: set[Ends] = set()
+        # By node and buffers. Each list holds its workload from the moment it exists until it is released.
+        self._workloads: dict[tuple[Any, ...], list[Workload]] = {}
+        self._at_ports: dict[tuple[Any, ...], list[Workload]] = {}
+        self._port_actions: list[int] = []
+
+    @property
+    def buffers(self) -> Iterator[Buffer]:
+        yield from self._places.values()
+        yield from (buffer for own in self._own for buffer in own)
+
+    def holds(self, sizes: Sizes) -> bool:
+        return all(map(le, sizes[self.plan.varying_bytes], self._capacities.values()))
+
+    def build(self, sizes: Sizes, smaller: Execution | None) -> None:
+        """Allocate for `sizes` with room to spare, and for all that `smaller` held."""
+        plan = self.plan
+        headroom = min(max(_ROOMY_BYTES // max(sizes[plan.nbytes], 1), 2 if smaller else 1), _MOST_HEADROOM)
+        for size in plan.varying_bytes:
+            roomy = min(sizes[size] * headroom, _LARGEST_ROOMY_BLOCK)
+            self._capacities[size] = max(sizes[size], roomy, smaller._capacities[size] if smaller else 0)
+        blocks = {
+            backend: [self._allocate(backend, size) for size in each]
+            for backend, each in plan.block_sizes.items()
+        }
+        for backend, node in plan.steps:
+            self._places |= {
+                (backend, y): blocks[backend][plan.blocks[y]] for y in node.outputs if y in plan.blocks
+            }
+        self._own = [
+            [self._allocate(port.backend, port.info.nbytes).expect(port.info)] for port in plan.ports
+        ]
+        for y, (source, readers) in plan.crossings.items():
+            self._meet(y, source, readers)
+
+    def ends(
+        self, sizes: Sizes, values: Mapping[str, Any], targets: Mapping[str, Bound], held: Collection[Buffer]
+    ) -> Ends:
+        """Values are used where they lie if they can be. No output goes to a buffer that is `held`."""
+        ends: list[Buffer | Bound] = []
+        for (name, is_output, backend, _, info), own in zip(self.plan.ports, self._own, strict=True):
+            end = targets.get(name) if is_output else values.get(name)
+            if type(end) is Bound:
+                if is_output and end.shape != sizes[info.shape]:
+                    raise end.misfit(sizes[info.shape])
+            elif is_output and own[0] in held and backend.can_reconfigure:
+                if not (end := next((spare for spare in own if spare not in held), None)):
+                    own.append(end := self._allocate(backend, info.nbytes).expect(info))
+            elif not (type(end) is Buffer and end.backend is backend and backend.can_reconfigure):
+                end = own[0]
+            ends.append(end)
+        return tuple(ends)
+
+    def wire(
+        self, ends: Ends, progress: Callable[[int, int], object] | None = None, like: Execution | None = None
+    ) -> Wiring:
+        """Workloads are reconfigured from this execution's own, or else from one `like` it."""
+        if wiring := self._wirings.get(ends):
+            return wiring
+        buffers = [
+            self.memory.use(end, port.backend) or own[0] if isinstance(end, Bound) else end
+            for port, end, own in zip(self.plan.ports, ends, self._own, strict=True)
+        ]
+        places = {
+            (port.backend, port.root): buffer for port, buffer in zip(self.plan.ports, buffers, strict=True)
+        }
+        if known := next(reversed(self._wirings.values()), None):
+            actions = known.actions.copy()
+            for i in self._port_actions:
+                _, backend, node, workload, _ = actions[i]
+                assert isinstance(node, Node)
+                actions[i] = self._action(backend, node, places, workload)
+        else:
+            with collector_paused():
+                actions = self._first_actions(places, progress, like)
+        return self._wirings.setdefault(ends, Wiring(actions, buffers))
+
+    def rewire(self, replacements: Mapping[Any, Bound]) -> None:
+        """Prepare each wiring that has one of these ends for its replacement."""
+        for ends in list(self._wirings):
+            self.wire(tuple(replacements.get(end, end) for end in ends))
+
+    def run(
+        self,
+        sizes: Sizes,
+        ends: Ends,
+        values: Mapping[str, Value],
+        perform: Callable[[Action], object] | None = None,
+    ) -> dict[str, Value]:
+        """Queue the work, and return where the outputs will lie. `perform` does each action, if given."""
+        wiring, memory = self.wire(ends), self.memory
+        if sizes is not self.sizes or ends not in self._resized:
+            self._resize(sizes, ends, wiring)
+        results: dict[str, Value] = {}
+        for (name, is_output, _, _, info), end, buffer in zip(
+            self.plan.ports, ends, wiring.buffers, strict=True
+        ):
+            if is_output:
+                buffer.shape, buffer.dtype, results[name] = sizes[info.shape], info.dtype, buffer
+                if type(end) is Bound:
+                    memory.claim(end, buffer)
+            elif name in values:
+                memory.bring(name, values[name], buffer)
+        memory.has_work = True
         try:
-            for socket in self._inputs:
-                backend = socket.backend
-                if (link := links.get(socket)) is None:
-                    socket.allocator.write(socket.own, feeds[socket.name])
-                elif link.transfer:
-                    link.transfer()
-            for socket, link in links.items():
-                if link.claim:
-                    backend = socket.backend
-                    link.claim()
-            for call, backend, subject in self.actions:  # noqa: B007
-                call()
-            subject = None
-            for socket in self._outputs:
-                backend = socket.backend
-                if (link := links.get(socket)) is None:
-                    results[socket.name] = result = np.empty(socket.info.shape, socket.info.dtype)
-                    socket.allocator.read(socket.own, result)
-                elif link.transfer:
-                    link.transfer()
-            for backend, allocator in self.memory.allocators.items():  # noqa: B007
-                allocator.finish()
-        except BaseException as error:
-            self._drain()
-            if not isinstance(error, Exception):
-                raise
-            node = subject if isinstance(subject, Node) else None
-            raise backend.failure(error, "in a run", node) from error
-        for name, y in self._empty_outputs.items():
-            results[name] = np.empty(y.shape, y.dtype)
+            for action in wiring.actions:
+                perform(action) if perform else action[0]()
+        except Exception as error:
+            node = action.subject if isinstance(action.subject, Node) else None
+            raise action.backend.failure(error, "in a run", node) from error
+        if self.plan.crossings:
+            memory.wait()  # The next run of this plan would overwrite what another backend may still read.
+        for name, y in self.plan.empty_outputs.items():
+            results[name] = np.empty(sizes[y.shape], y.dtype)
         return results
 
-    def workload(self, step: int) -> Workload:
-        return self._fixed.get(step) or self.wiring.state.workloads[step].workload
+    def forget_sizes(self) -> None:
+        """After a failure, tables may not have arrived."""
+        self.sizes = Sizes()
+
+    def keep_only(self, live: Collection[object]) -> None:
+        """Drop the wirings that have any other end, and release the workloads that only those used."""
+        self._wirings = {
+            ends: wiring for ends, wiring in self._wirings.items() if all(end in live for end in ends)
+        }
+        self._resized &= self._wirings.keys()
+        used = {
+            id(wiring.actions[i].workload) for wiring in self._wirings.values() for i in self._port_actions
+        }
+        unused = [held for held in self._at_ports.values() if held and id(held[0]) not in used]
+        release_each([(held, _release) for held in reversed(unused)])
+        self._at_ports = {key: held for key, held in self._at_ports.items() if held}
 
     def close(self) -> None:
-        wiring, self.wiring.state = self.wiring.state, Wiring({}, {}, {})
-        fixed, self._fixed = self._fixed, {}
-        self.actions, self._inputs, self._outputs = [], [], []
-        releases = [self.memory.close, *wiring.releases(), *(each.release for each in fixed.values())]
-        release_all(reversed(releases))
+        """Its buffers are the memory's to release."""
+        self._wirings = {}
+        release_each([(held, _release) for held in (*self._at_ports.values(), *self._workloads.values())])
 
-    def _drain(self) -> None:
-        """After a failure, wait for what is queued: it may still write to the caller's arrays."""
-        for allocator in self.memory.allocators.values():
-            with suppress(Exception):
-                allocator.finish()
+    def _allocate(self, backend: Backend, nbytes: int) -> Buffer:
+        return self.memory.allocate(backend, self._capacities.get(nbytes, nbytes))
 
-    @collector_paused()
-    def _create_workloads(self, progress: Progress | None) -> None:
-        plan, wiring, places = self.plan, self.wiring, self.memory.places
-        sockets = {(socket.backend, socket.root): socket for socket in (*self._inputs, *self._outputs)}
-        movable: dict[int, Configured] = {}
-        wiring.state = Wiring({}, {}, movable)
+    def _meet(self, y: Tensor, source: Backend, readers: Sequence[Backend]) -> None:
+        """Backends meet in a host array, which each of them imports if it can."""
+        varies, nbytes = is_symbolic(y.shape), self._capacities.get(y.info.nbytes, y.info.nbytes)
+        info = TensorInfo((nbytes // y.dtype.itemsize,) if varies else y.shape, y.dtype)
+        array = self._meeting_places[y] = page_aligned(info)
+        for backend in (source, *readers):
+            answer = self.memory.imported(backend, array, info, backend is source)
+            if varies and mode_of(backend, answer)[0] == "pinned":
+                answer = "pinned memory would be transferred whole, whatever the size"
+            self.crossing_modes[backend, y] = mode_of(backend, answer)
+            self._places[backend, y] = (
+                answer if isinstance(answer, Buffer) else self._allocate(backend, nbytes).expect(y.info)
+            )
+
+    def _hand_over(self, backend: Backend, y: Tensor, is_source: bool) -> None:
+        buffer, shape = self._places[backend, y], self.sizes[y.shape]
+        if buffer.imported:
+            if transfer := buffer.imported.after_run if is_source else buffer.imported.before_run:
+                transfer()
+        else:
+            buffer.shape, buffer.dtype = shape, y.dtype
+            array = self._meeting_places[y].reshape(-1)[: self.sizes[y.size]].reshape(shape)
+            buffer.read(array) if is_source else buffer.write(array)
+        if is_source:
+            buffer.allocator.finish()
+
+    def _first_actions(
+        self,
+        ports: Mapping[tuple[Backend, Tensor], Buffer],
+        progress: Callable[[int, int], object] | None,
+        like: Execution | None,
+    ) -> list[Action]:
+        plan, actions, port_actions = self.plan, [], []
+        earlier = next(iter(like._wirings.values()), None) if like else None
+        models = {action.subject: action.workload for action in earlier.actions} if earlier else {}
         arrived: set[tuple[Backend, Tensor]] = set()
-        for step, (backend, node) in enumerate(plan.steps):
-            allocator, handles, touches_port = self.memory.allocators[backend], [], False
-            for place, x in enumerate((*node.inputs, *node.outputs)):
-                key = (backend, plan.root(x))
-                if socket := sockets.get(key):
-                    socket.slots.append(Slot(step, place, x.info))
-                    touches_port = True
-                try:
-                    handles.append(None if x.is_constant else allocator.view(places[key], x.info))
-                except Exception as error:
-                    raise backend.failure(error, "to view a block", node) from error
-            self._hand_over(backend, node.inputs, arrived)
+        for done, (backend, node) in enumerate(plan.steps, 1):
+            for x in map(plan.root, node.inputs):
+                if (crossing := plan.crossings.get(x)) and backend is not crossing.source:
+                    for each in (crossing.source, backend):
+                        if (each, x) not in arrived:
+                            arrived.add((each, x))
+                            actions.append(
+                                Action(partial(self._hand_over, each, x, each is not backend), each, x)
+                            )
+            if self._touches(backend, node, ports):
+                port_actions.append(len(actions))
+            actions.append(self._action(backend, node, ports, models.get(node)))
+            if progress and not earlier:
+                progress(done, len(plan.steps))
+        self._port_actions = port_actions
+        return actions
+
+    def _touches(self, backend: Backend, node: Node, ports: Collection[tuple[Backend, Tensor]]) -> bool:
+        return any((backend, self.plan.root(x)) in ports for x in (*node.inputs, *node.outputs))
+
+    def _action(
+        self,
+        backend: Backend,
+        node: Node,
+        ports: Mapping[tuple[Backend, Tensor], Buffer],
+        model: Workload | None,
+    ) -> Action:
+        tensors = (*node.inputs, *node.outputs)
+        keys = [(backend, self.plan.root(x)) for x in tensors]
+        buffers = tuple([ports.get(key) or self._places.get(key) for key in keys])
+        workloads = self._at_ports if self._touches(backend, node, ports) else self._workloads
+        if not (held := workloads.setdefault((node, buffers), [])):
+            try:
+                handles = [
+                    None if buffer is None else buffer.view(x.info)
+                    for x, buffer in zip(tensors, buffers, strict=True)
+                ]
+            except Exception as error:
+                raise backend.failure(error, "to view a block", node) from error
             inputs, outputs = tuple(handles[: len(node.inputs)]), tuple(handles[len(node.inputs) :])
-            workload = backend.create_workload(allocator, node, inputs, outputs)
-            if touches_port:
-                movable[step] = Configured(workload, inputs, outputs)
-                self.actions.append(Action(partial(_run_current, wiring, step), backend, node))
+            if model and backend.can_reconfigure:
+                backend.reconfigure(node, model, inputs, outputs, held)
             else:
-                self._fixed[step] = workload
-                self.actions.append(Action(workload.run, backend, node))
-            if progress:
-                progress(step + 1, len(plan.steps))
+                assert buffers[-1]
+                backend.create_workload(buffers[-1].allocator, node, inputs, outputs, held)
+        return Action(held[0].run, backend, node, held[0], buffers)
 
-    def _hand_over(
-        self, reader: Backend, inputs: Sequence[Tensor], arrived: set[tuple[Backend, Tensor]]
-    ) -> None:
-        """Add the actions that bring those of `inputs` to `reader` that other backends have computed."""
-        for tensor in map(self.plan.root, inputs):
-            crossing = self.plan.crossings.get(tensor)
-            if not crossing or reader is crossing.source or (reader, tensor) in arrived:
-                continue
-            source = crossing.source
-            if (source, tensor) not in arrived:
-                if pull := self.memory.crossing_links[source, tensor].transfer:
-                    self.actions.append(Action(pull, source, tensor))
-                self.actions.append(Action(self.memory.allocators[source].finish, source, tensor))
-            if push := self.memory.crossing_links[reader, tensor].transfer:
-                self.actions.append(Action(push, reader, tensor))
-            arrived.update([(source, tensor), (reader, tensor)])
+    def _resize(self, sizes: Sizes, ends: Ends, wiring: Wiring) -> None:
+        is_new = sizes is not self.sizes
+        if is_new:
+            self._resized.clear()
+            self.sizes = Sizes()
+        if self.memory.has_work and (self.plan.symbolic_nodes or self._tables):
+            self.memory.wait()
+        for port, own in zip(self.plan.ports, self._own, strict=True) if is_new and self._tables else ():
+            if table := self._tables.get(port.name):
+                self.memory.write(port.name, table.at(sizes), own[0])
+        symbolic = self.plan.symbolic_nodes
+        try:
+            for _, backend, node, workload, _ in wiring.actions if symbolic else ():  # noqa: B007
+                if workload and node in symbolic:
+                    workload.resize(sizes)
+        except Exception as error:
+            raise backend.failure(error, "to resize", node if isinstance(node, Node) else None) from error
+        self.sizes = sizes
+        self._resized.add(ends)
 
 
-def _run_current(wiring: Replaceable[Wiring], step: int) -> None:
-    wiring.state.workloads[step].workload.run()
+def _release(workload: Workload) -> Callable[[], None]:
+    return workload.release
+
+
+def run_once(plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs of a plan of concrete sizes, with no network around it."""
+    memory, sizes = Memory(), Sizes()
+    execution = Execution(plan, {}, memory)
+    try:
+        execution.build(sizes, None)
+        results = execution.run(sizes, execution.ends(sizes, inputs, {}, ()), inputs)
+        outputs = {name: memory.copy_of(name, value) for name, value in results.items()}
+        memory.wait()
+        return outputs
+    finally:
+        memory.end_run(failed=True)
+        execution.close()
+        memory.close()

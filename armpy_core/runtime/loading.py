@@ -11,6 +11,7 @@ from armpy_core.readers import read
 from armpy_core.runtime.garbage import collector_paused
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.planner import Progress
 
 if TYPE_CHECKING:
     import onnx
@@ -40,5 +41,17 @@ def load(
     settings = Settings(
         backends, {} if options is None else options, precision, signature, keep_state, outputs
     )
+    return load_with(model, settings, progress)
+
+
+def load_with(
+    model: object,
+    settings: Settings,
+    progress: Progress | None,
+    when_open: Callable[[], object] = lambda: None,
+) -> Network:
+    """`when_open` is called between opening the devices and compiling."""
     with collector_paused():
-        return Network(open_engine(read(model, signature), settings, progress), settings)
+        engine = open_engine(read(model, settings.signature), settings, progress)
+        when_open()
+        return Network(engine, settings)

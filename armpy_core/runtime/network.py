@@ -11,6 +11,8 @@ from operator import index
 from typing import Any, Self
 
 from armpy_core._limits import limits
+from armpy_core.backend.locking import holding
+from armpy_core.backend.opened import Backend
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array, Graph, TensorInfo
 from armpy_core.readers import read
@@ -20,6 +22,7 @@ from armpy_core.runtime.binding import Binding
 from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.opening import Settings, open_engine
 from armpy_core.runtime.pickling import pack, unpack
+from armpy_core.runtime.stream import Stream
 
 
 class Network:
@@ -54,35 +57,28 @@ class Network:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays."""
-        with self._engine.gate:
-            return self._engine.run(inputs)
+        return self._engine.run(inputs)
 
     def empty(self, name: str, shape: Sequence[int] | None = None) -> Array:
         """An array for an input or output, in memory that imports best. `shape` fixes symbolic sizes."""
-        with self._engine.gate:
-            declared = self.inputs.get(name) or self.outputs.get(name)
-            if declared is None:
-                names = ", ".join(map(repr, [*self.inputs, *self.outputs]))
-                raise InputError(f"the model has no input or output {name!r}, only {names}")
-            try:
-                sizes = tuple(map(index, declared.shape if shape is None else shape))
-            except TypeError:
-                raise InputError(f"{name!r} is {declared}: give all its sizes as ints in shape=") from None
-            unranked = name in self._engine.model.unranked
-            if shape is None and unranked:
-                raise InputError(f"the model does not give the shape of {name!r}: give it in shape=")
-            if min(sizes, default=0) < 0 or not (unranked or fits(sizes, declared.shape)):
-                raise InputError(f"{name!r} is {declared}, which the shape {sizes} does not fit")
-            info = TensorInfo(sizes, declared.dtype)
-            if info.nbytes > limits.tensor_bytes:
-                raise InputError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
-            backend = self._engine.backends[0]
-            allocator = backend.allocator()
-            with backend.blame(f"to allocate {info}"):
-                try:
-                    return allocator.empty(info)
-                finally:
-                    allocator.close()
+        self._engine.require_open()
+        declared = self.inputs.get(name) or self.outputs.get(name)
+        if declared is None:
+            names = ", ".join(map(repr, [*self.inputs, *self.outputs]))
+            raise InputError(f"the model has no input or output {name!r}, only {names}")
+        try:
+            sizes = tuple(map(index, declared.shape if shape is None else shape))
+        except TypeError:
+            raise InputError(f"{name!r} is {declared}: give all its sizes as ints in shape=") from None
+        unranked = name in self._engine.model.unranked
+        if shape is None and unranked:
+            raise InputError(f"the model does not give the shape of {name!r}: give it in shape=")
+        if min(sizes, default=0) < 0 or not (unranked or fits(sizes, declared.shape)):
+            raise InputError(f"{name!r} is {declared}, which the shape {sizes} does not fit")
+        info = TensorInfo(sizes, declared.dtype)
+        if info.nbytes > limits.tensor_bytes:
+            raise InputError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
+        return self._engine.use(None, lambda: _empty(self._engine.backends[0], info))
 
     def bind(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None, *, copy: str = "auto"
@@ -91,18 +87,25 @@ class Network:
 
         Arrays are imported where they can be and otherwise copied, which `copy="never"` refuses.
         """
-        with self._engine.gate:
-            return Binding(self, inputs, {} if outputs is None else outputs, copy)
+        self._engine.require_open()
+        return Binding(self, self._engine, inputs, {} if outputs is None else outputs, copy)
+
+    def stream(self, state: Mapping[str, str]) -> Stream:
+        """Run again and again, with `state` naming for each state input the output that feeds it next time.
+
+        State stays on the device, and starts as zeros. A symbolic size in it is that of the same name in the
+        other inputs, or else 0.
+        """
+        self._engine.require_open()
+        return Stream(self, self._engine, state)
 
     def reset_state(self) -> None:
         """Start the next run from fresh state. It matters only with `keep_state=True`."""
-        with self._engine.gate:
-            self._engine.reset_state()
+        self._engine.reset_state()
 
     def close(self) -> None:
         """Wait for runs in progress, close all bindings, and free the devices and the model's files."""
-        with self._opening:
-            self._closed = True
+        holding(self._opening, setattr, self, "_closed", True)
         if self._opened:
             self._opened.close()
 
@@ -122,15 +125,14 @@ class Network:
 
     @property
     def _engine(self) -> Engine:
-        return self._opened or self._open()
+        return self._opened or holding(self._opening, self._open)
 
     def _content(self) -> Files | Graph:
         if unopened := self._unopened:
             return unopened
         assert self._opened and self._opened.model.content
-        # The gate also stops a forked child, which shares the position in the model's file with its parent.
-        with self._opened.gate:
-            return self._opened.model.content()
+        # This also stops a forked child, which shares the position in the model's file with its parent.
+        return self._opened.use(None, self._opened.model.content)
 
     def _start(self, settings: Settings, unopened: Files | Graph | None) -> None:
         self._settings, self._unopened = settings, unopened
@@ -139,13 +141,10 @@ class Network:
         self._opening: threading.Lock = threading.Lock()
 
     def _open(self) -> Engine:
-        with self._opening:
-            if self._closed and not self._opened:
-                raise ArmpyError("the network is closed")
-            settings = self._settings
-            return self._opened or self._adopt(
-                open_engine(read(self._unopened, settings.signature), settings)
-            )
+        if self._closed and not self._opened:
+            raise ArmpyError("the network is closed")
+        settings = self._settings
+        return self._opened or self._adopt(open_engine(read(self._unopened, settings.signature), settings))
 
     def _adopt(self, engine: Engine) -> Engine:
         try:
@@ -166,3 +165,24 @@ class Network:
         )
         self._opened, self._unopened = engine, None
         return engine
+
+
+def unranked_names(network: Network) -> frozenset[str]:
+    """The inputs and outputs whose rank the file does not give."""
+    return network._engine.model.unranked
+
+
+def compile_for(network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """Do ahead all that a run can do without the inputs' data. The result is the inputs as arrays."""
+    feeds = network._engine.signature.feeds(inputs)
+    network._engine.compile(feeds)
+    return feeds
+
+
+def _empty(backend: Backend, info: TensorInfo) -> Array:
+    allocator = backend.allocator()
+    with backend.blame(f"to allocate {info}"):
+        try:
+            return allocator.empty(info)
+        finally:
+            allocator.close()

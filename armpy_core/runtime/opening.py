@@ -12,12 +12,12 @@ import numpy as np
 
 from armpy_core.backend.discovery import plugin_of, plugins
 from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
-from armpy_core.backend.replacement import release_all
+from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.readers.model import Model
 from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.execution import Progress
+from armpy_core.runtime.planner import Progress
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,13 @@ def open_engine(model: Model, settings: Settings, progress: Progress | None = No
         raise
 
 
-def usable_backends() -> list[str]:
-    """The names of those that open with their default options, the fastest first."""
+def usable_backends(settings: Settings | None = None) -> list[str]:
+    """The names of those that open, the fastest first. By default they get no options."""
     opened: list[Backend] = []
     try:
-        _open_all(opened, None, {}, "float32")
+        wanted = (settings.backends or _from_environment()) if settings else None
+        settings = settings or Settings()
+        _open_all(opened, wanted, settings.options, settings.precision)
         return [backend.name for backend in opened]
     finally:
         release_all(backend.close for backend in opened)
@@ -121,4 +123,4 @@ def _open_all(
         opened.sort(key=lambda backend: -backend.device.speed)
     if failures:
         message = f"running on {', '.join(backend.name for backend in opened)}, because {'; '.join(failures)}"
-        warnings.warn(message, FallbackWarning, stacklevel=4)
+        warnings.warn(message, FallbackWarning, stacklevel=5)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import cannot_run
-from armpy_core.graph import Graph, Node, Tensor, TensorInfo
+from armpy_core.graph import Graph, Node, Tensor, TensorInfo, derived_size, is_symbolic, typical_size
 from armpy_core.runtime.placement import place
 
 
@@ -52,13 +52,13 @@ class Plan:
         }
         self.block_sizes: dict[Backend, list[int]] = {backend: [] for backend, _ in self.steps}
         self.blocks = self._share_blocks()
-
-    @property
-    def nbytes(self) -> int:
-        """The memory of one execution, without weights and what backends allocate for themselves."""
-        scratch = sum(sum(sizes) for sizes in self.block_sizes.values())
-        ports = sum(port.info.nbytes for port in self.ports)
-        return scratch + ports + sum(tensor.info.nbytes for tensor in self.crossings)
+        self.empty_outputs = {name: y for name, y in graph.outputs.items() if not y.size}
+        self.symbolic_nodes = {node for _, node in self.steps if node.is_symbolic}
+        sizes = [size for sizes in self.block_sizes.values() for size in sizes]
+        sizes += [port.info.nbytes for port in self.ports] + [y.info.nbytes for y in self.crossings]
+        # The memory of one execution, without weights and what backends allocate for themselves.
+        self.nbytes = sum(sizes)
+        self.varying_bytes = tuple(dict.fromkeys(filter(is_symbolic, sizes)))
 
     def _readers(self) -> dict[Tensor, dict[Backend, None]]:
         readers: dict[Tensor, dict[Backend, None]] = {}
@@ -92,13 +92,21 @@ class Plan:
         last_use = {self.root(x): i for i, (_, n) in enumerate(self.steps) for x in (*n.outputs, *n.inputs)}
         free: dict[Backend, list[int]] = {backend: [] for backend in self.block_sizes}
         blocks: dict[Tensor, int] = {}
+        users: dict[tuple[Backend, int], dict[int, None]] = {}
         for i, (backend, node) in enumerate(self.steps):
             for y in node.outputs:
                 if y not in elsewhere:
-                    blocks[y] = _take_block(self.block_sizes[backend], free[backend], y.info.nbytes)
+                    blocks[y] = _take_block(
+                        self.block_sizes[backend], free[backend], typical_size(y.info.nbytes)
+                    )
+                    users.setdefault((backend, blocks[y]), {})[y.info.nbytes] = None
             for x in dict.fromkeys(map(self.root, (*node.inputs, *node.outputs))):
                 if x in blocks and last_use[x] == i:
                     free[backend].append(blocks[x])
+        for (backend, block), sizes in users.items():
+            self.block_sizes[backend][block] = (
+                derived_size(max, *sizes) if len(sizes) > 1 else next(iter(sizes))
+            )
         return blocks
 
 

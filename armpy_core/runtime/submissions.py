@@ -2,62 +2,102 @@
 
 from __future__ import annotations
 
+import _thread
+import atexit
+import os
 import threading
-from collections import deque
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
+
+_all: weakref.WeakSet[Submissions] = weakref.WeakSet()
 
 
 class Submissions:
-    """Runs jobs in order, each under `lock`.
+    """Runs jobs in order. Ctrl-C reaches only the main thread, so that takes no lock here and does no job.
 
-    A future's callback may use any binding or close the network without a deadlock: it is called outside
-    the lock, and whoever has to wait for jobs does them, rather than wait for the worker to be free.
+    A future's callback may use any binding or close the network without a deadlock: whoever has to wait for
+    jobs has them done, rather than wait for the worker to be free.
     """
 
-    def __init__(self, lock: threading.Lock) -> None:
-        self._lock = lock
-        self._waiting: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._unfinished: set[Future[Any]] = set()
-        self._worker = ThreadPoolExecutor(1, "armpy")
+    def __init__(self) -> None:
+        self._unfinished: dict[Future[Any], Callable[[], Any]] = {}
+        self._turn = threading.Lock()
+        self._bell: SimpleQueue[bool] = SimpleQueue()
+        self._worker: threading.Thread | None = None
 
     def submit(self, job: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
-        self._waiting.append((job, future))
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
-        try:
-            self._worker.submit(self._do_next)
-        except RuntimeError:  # The worker was stopped a moment ago, or Python is exiting.
-            self.catch_up()
+        if not (self._worker and self._worker.is_alive()):
+            _all.add(self)
+            self._worker = threading.Thread(target=self._work, name="armpy", daemon=True)
+            self._worker.start()
+        self._unfinished[future] = job
+        self._bell.put(True)
         return future
 
     def catch_up(self) -> None:
-        """Return when every job that was submitted before is done. The caller must not hold the lock."""
-        for future in self._unfinished.copy():
-            while not (future.running() or future.done()):
-                self._do_next()
-            if not future.cancelled():
-                wait([future])
+        """Return when every job that was submitted before is done."""
+        if not (futures := list(self._unfinished)):
+            return
+        if threading.current_thread() is not threading.main_thread():
+            self._finish(futures)
+            return
+        done: SimpleQueue[None] = SimpleQueue()
+        _thread.start_new_thread(self._finish, (futures, partial(done.put, None)))
+        done.get()
 
     def close(self) -> None:
-        self._worker.shutdown(wait=False)
+        self._bell.put(False)
 
-    def _do_next(self) -> None:
-        finish = None
+    def _work(self) -> None:
+        while self._bell.get():
+            while self._do_next():
+                pass
+        self._finish(list(self._unfinished), self.close)
+
+    def _finish(self, futures: list[Future[Any]], then: Callable[[], object] = lambda: None) -> None:
         try:
-            with self._lock:
-                while self._waiting and not finish:
-                    job, future = self._waiting.popleft()
-                    if future.set_running_or_notify_cancel():
-                        try:
-                            finish = partial(future.set_result, job())
-                        except BaseException as error:
-                            finish = partial(future.set_exception, error)
-                            if not isinstance(error, Exception):
-                                raise
+            for future in futures:
+                while not (future.running() or future.done()):
+                    self._do_next()
+                if not future.cancelled():
+                    wait([future])
         finally:
-            if finish:
-                finish()
+            then()
+
+    def _do_next(self) -> bool:
+        """False if no job is waiting."""
+        with self._turn:
+            waiting = (each for each in self._unfinished.copy().items() if not each[0].running())
+            future, job = next(
+                (each for each in waiting if each[0].cancelled() or not each[0].done()), (None, None)
+            )
+            if future is None or job is None:
+                return False
+            if not future.set_running_or_notify_cancel():
+                del self._unfinished[future]
+                return True
+            try:
+                finish = partial(future.set_result, job())
+            except BaseException as error:
+                finish = partial(future.set_exception, error)
+        try:
+            finish()
+        finally:
+            del self._unfinished[future]
+        return True
+
+
+@atexit.register
+def _finish_all() -> None:
+    """Python would stop a worker in the middle of a run."""
+    for submissions in list(_all):
+        submissions._finish(list(submissions._unfinished))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_all.clear)

@@ -1,131 +1,186 @@
-"""Lowers a model's calls for concrete shapes, as far as that goes without the results of a run."""
+"""Lowers a model's calls to a graph, as far as that goes without the results of a run."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from armpy_core.errors import ArmpyError, InputError, ModelError, UnsupportedError
-from armpy_core.graph import Array, Graph, Quantization, Tensor, TensorInfo
+from armpy_core.graph import Graph, Quantization, Shape, Tensor, TensorInfo, is_symbolic, same_size
+from armpy_core.graph.graph import needed_nodes
+from armpy_core.graph.size import SizeSpace
 from armpy_core.graph.tensor import constant
-from armpy_core.readers.model import Call, IndexCheck, Inline, Lowering, Model, OnHost, RunModel, ValueNeeded
+from armpy_core.ops import OPS
+from armpy_core.readers.model import Call, IndexCheck, Inline, Loop, Lowering, Model, OnHost, ValueNeeded
+from armpy_core.readers.symbolic import Table
+
+# What a stage is planned for, of each value that arrives: its name, type and shape, and for a decider its
+# data, as ints if it holds a few whole numbers.
+Arrival: TypeAlias = tuple[str, np.dtype[Any], Shape, Shape | bytes]
 
 
 @dataclass(eq=False)
 class Point:
     """A place in a model where a stage starts.
 
-    `constants` are the earlier results that needed no run. The others arrive as arrays, and a stage is made
-    for their shapes and for the values of those among them that are `deciders`.
+    `constants` are the earlier results that needed no run. The others that it `needs` arrive as values.
+    `labels` has for each of those its sizes, and then its data: a name for one that varies, and an int for
+    one that never has. `deciders` are the values whose data decides a shape or a branch.
     """
 
     model: Model
     calls: Sequence[Call]
+    needs: Sequence[str] = ()
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     quantizations: Mapping[str, Quantization | None] = field(default_factory=dict)
-    deciders: tuple[str, ...] = ()
+    labels: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    deciders: frozenset[str] = frozenset()
+    takes_callers_arrays: bool = False
+    concrete_because: str = ""
 
     @classmethod
-    def start_of(cls, model: Model) -> Point:
+    def start_of(cls, model: Model, takes_callers_arrays: bool = False) -> Point:
         needed, calls = set(model.outputs), []
         for call in reversed(model.calls):
             if not needed.isdisjoint(filter(None, call.outputs)):
                 needed.update(call.inputs)
                 calls.append(call)
-        return cls(model, calls[::-1], {}, {name: info.quantization for name, info in model.inputs.items()})
+        return cls(
+            model,
+            calls[::-1],
+            quantizations={name: info.quantization for name, info in model.inputs.items()},
+            labels={name: () if name in model.unranked else x.shape for name, x in model.inputs.items()},
+            takes_callers_arrays=takes_callers_arrays,
+        )
+
+
+class Cut(NamedTuple):
+    """The call that ends a stage. `operands` are its inputs as it was lowered with them."""
+
+    call: Call
+    work: OnHost | Loop
+    operands: Sequence[Tensor | None]
+    is_symbolic: bool
 
 
 @dataclass(frozen=True)
 class Trace:
-    """What one stage does. Its graph runs first, then `on_host`, and then the model goes on at `next`.
+    """What one stage does. Its graph runs first, then its `cut`, and then the model goes on at `next`.
 
-    Names that are still needed are outputs of the graph, among `constants`, or inputs that are `carried` on.
+    A name that is still needed is an output of the graph, or among `constants`, or among `listed`, which
+    the host makes from sizes, or `passed` on from the arrival named there. `tables` are further inputs.
     `checks` has the indices to verify, each under its name among the graph's inputs or outputs.
+    `pattern` has the sizes and the data of all arrivals, as variables and ints.
     """
 
     graph: Graph
     constants: Mapping[str, Tensor]
-    carried: Sequence[str]
-    checks: Sequence[tuple[str, tuple[int, ...], IndexCheck]]
-    on_host: tuple[Call, OnHost] | None
+    listed: Mapping[str, Table]
+    passed: Mapping[str, str]
+    tables: Mapping[str, Table]
+    checks: Sequence[tuple[str, Shape, IndexCheck]]
+    cut: Cut | None
     next: Point | None
+    pattern: Shape
     problems: Sequence[tuple[str, str]]
 
 
 class DecidersNeeded(Exception):
-    """The trace must start again, with the values of these inputs."""
+    """The trace must start again, with the data of these arrivals."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = tuple(names)
+        self.names = frozenset(names)
 
 
 def trace(
-    point: Point,
-    infos: Mapping[str, TensorInfo],
-    deciders: Mapping[str, Array],
-    run: RunModel,
-    bindable: bool,
+    point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, points: MutableMapping[Any, Point]
 ) -> Trace:
-    """If `bindable` and nothing cuts the model, every output is one of the graph, even a constant."""
-    tracer = _Tracer(point, infos, deciders, run)
-    calls = deque(point.calls)
-    on_host = tracer.lower_until_cut(calls)
-    is_last = not (calls or on_host)
-    live = dict.fromkeys(point.model.outputs)
-    for call in (*on_host[:1], *calls) if on_host else calls:
-        live.update(dict.fromkeys(call.inputs))
+    """Without a `space` all sizes are ints. Traces that stop at the same place share one of `points`."""
+    tracer = _Tracer(point, arrivals, space)
+    b, calls = tracer.b, deque(point.calls)
+    cut = tracer.lower_until_cut(calls)
+    is_last = not (calls or cut)
+    needs = dict.fromkeys([*point.model.outputs, *(name for call in calls for name in call.inputs)])
 
-    outputs, constants, carried = {}, {}, []
-    for name in live:
+    arrived = {tensor: name for name, tensor in b._inputs.items()}
+    outputs, constants, listed, passed = {}, {}, {}, {}
+    for name in needs | dict.fromkeys(cut.call.inputs if cut else ()):
         tensor = tracer.find(name) if is_last else tracer.tensors.get(name)
         if tensor is None:
             continue
-        if is_last and bindable:
-            outputs[name] = tensor
+        if is_last and point.takes_callers_arrays:
+            outputs[name] = tensor  # Even a constant, so that a workload writes it into a bound array.
         elif tensor.is_constant:
             constants[name] = tensor
-        elif tracer.b._inputs.get(name) is tensor:
-            carried.append(name)
+        elif tensor in b.tables:
+            listed[name] = b.tables[tensor]
+        elif tensor in arrived:
+            passed[name] = arrived[tensor]
         else:
             outputs[name] = tensor
     checks = tracer.index_checks(outputs)
-    quantizations = {name: x.info.quantization for name, x in tracer.tensors.items() if name in live}
-    following = None if is_last else Point(point.model, tuple(calls), constants, quantizations)
-    return Trace(tracer.b.build(outputs), constants, carried, checks, on_host, following, tracer.problems)
+    read = {*outputs.values(), *(x for node in needed_nodes(b._nodes, outputs.values()) for x in node.inputs)}
+    tables = {f"\0table {i}": x for i, x in enumerate(b.tables) if x in read}
+    b._inputs.update(tables)
+
+    following = None
+    if not is_last:
+        kept = {name: x for name, x in constants.items() if name in needs}
+        key = (point.model, *calls, *kept.items())
+        following = points.get(key) or points.setdefault(key, tracer.point_at(calls, needs, kept, cut))
+    return Trace(
+        b.build(outputs),
+        constants,
+        listed,
+        passed,
+        {name: b.tables[x] for name, x in tables.items()},
+        checks,
+        cut,
+        following,
+        tuple(tracer.pattern),
+        tracer.problems,
+    )
+
+
+def blaming(call: Call, work: Callable[[], Any]) -> Any:
+    """A lowering trusts the file's attributes, so any error of Python's in it means nonsense in them."""
+    try:
+        with np.errstate(all="ignore"):
+            return work()
+    except (UnsupportedError, ValueNeeded, InputError):
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ArmpyError) else f"{type(error).__name__}: {error}"
+        raise ModelError(f"node {call.name!r}: {cause}") from error
 
 
 class _Tracer:
-    def __init__(
-        self, point: Point, infos: Mapping[str, TensorInfo], deciders: Mapping[str, Array], run: RunModel
-    ) -> None:
+    def __init__(self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None) -> None:
         self.b = Lowering()
-        self.model = point.model
         self.tensors = dict(point.constants)
+        self.pattern: list[int] = []
         self.problems: list[tuple[str, str]] = []
-        self._run = run
+        self._point, self._space = point, space
         self._unknown: set[str] = set()
-        for name, info in infos.items():
-            quantization = point.quantizations.get(name)
-            if name in deciders or not info.size:
-                value = np.array(deciders[name]) if info.size else np.empty(info.shape, info.dtype)
-                self.tensors[name] = constant(value, quantization)
-            else:
-                self.tensors[name] = self.b.input(name, info.shape, info.dtype, quantization)
+        for arrival in arrivals:
+            self.tensors[arrival[0]] = self._arrived(*arrival)
 
     def find(self, name: str) -> Tensor | None:
         """None for an omitted input, and for the result of what cannot run."""
         if not name or name in self._unknown:
             return None
-        tensor = self.tensors.get(name) or self.model.constants.get(name) or self.model.defaults.get(name)
-        if tensor is None and not self.model.unsupported:
+        model = self._point.model
+        tensor = self.tensors.get(name) or model.constants.get(name) or model.defaults.get(name)
+        if tensor is None and not model.unsupported:
             raise ModelError(f"nothing in the model defines {name!r}")
         return tensor
 
-    def lower_until_cut(self, calls: deque[Call]) -> tuple[Call, OnHost] | None:
-        """Take calls off the queue. The result is the one that runs on the host, if that is the cut."""
+    def lower_until_cut(self, calls: deque[Call]) -> Cut | None:
+        """Take calls off the queue. One that needs a computed value stays on it."""
         while calls:
             call = calls.popleft()
             inputs = [self.find(name) for name in call.inputs]
@@ -140,15 +195,20 @@ class _Tracer:
                 self._ask_for_deciders(needed.tensor, inputs)
                 calls.appendleft(call)
                 return None
-            if isinstance(result, OnHost):
-                return call, result
+            except UnsupportedError as error:
+                self.problems.append((call.name, str(error)))
+                self._unknown.update(call.outputs)
+                continue
+            if isinstance(result, OnHost | Loop):
+                varies = any(is_symbolic(x.shape) or self.b.follows_from_sizes(x) for x in inputs if x)
+                return Cut(call, result, inputs, varies)
             if isinstance(result, Inline):
                 calls.extendleft(reversed(result.calls))
             else:
                 self.tensors.update((n, x) for n, x in zip(call.outputs, result, strict=False) if n and x)
         return None
 
-    def index_checks(self, outputs: dict[str, Tensor]) -> list[tuple[str, tuple[int, ...], IndexCheck]]:
+    def index_checks(self, outputs: dict[str, Tensor]) -> list[tuple[str, Shape, IndexCheck]]:
         """Indices that a run computes are added to `outputs`."""
         input_names = {tensor: name for name, tensor in self.b._inputs.items()}
         checks = []
@@ -162,40 +222,82 @@ class _Tracer:
             checks.append((name, indices.shape, check))
         return checks
 
+    def point_at(
+        self, calls: Sequence[Call], needs: Iterable[str], constants: Mapping[str, Tensor], cut: Cut | None
+    ) -> Point:
+        live = {name: x for name in needs if (x := self.tensors.get(name)) and name not in constants}
+        results = [name for name in cut.call.outputs if name in needs] if cut else []
+        labels = {name: self._labels(*x.shape, *self.b.elements.get(x, ())) for name, x in live.items()}
+        return Point(
+            self._point.model,
+            tuple(calls),
+            (*live, *results),
+            constants,
+            {name: x.info.quantization for name, x in live.items()},
+            # The host's results have sizes that data decides.
+            labels | dict.fromkeys(results if cut and isinstance(cut.work, OnHost) else (), ()),
+            frozenset(name for name, x in live.items() if x in self.b.elements),
+        )
+
+    def _labels(self, *sizes: int) -> tuple[int | str, ...]:
+        return tuple(self._space.text(size) if self._space and is_symbolic(size) else size for size in sizes)
+
+    def _arrived(self, name: str, dtype: np.dtype[Any], shape: Shape, data: Shape | bytes) -> Tensor:
+        sizes = self._variables(name, shape, data if isinstance(data, tuple) else ())
+        info = TensorInfo(sizes[: len(shape)], dtype, self._point.quantizations.get(name))
+        if info.size and not data:
+            return self.b._inputs.setdefault(name, Tensor(info))
+        info = TensorInfo(map(int, info.shape), dtype, info.quantization)
+        if isinstance(data, tuple) and data:
+            return self.b.listing(sizes[len(shape) :], info)
+        return constant(np.frombuffer(bytes(data), dtype).reshape(shape), info.quantization)
+
+    def _variables(self, name: str, shape: Shape, data: Shape) -> list[int]:
+        """A variable for each of the numbers that may vary."""
+        numbers, known = (*shape, *data), self._point.labels.get(name, shape)
+        labels = self._point.labels[name] = tuple(
+            known[i] if i < len(known) and (isinstance(known[i], str) or known[i] == n) else f"{name}_{i}"
+            for i, n in enumerate(numbers)
+        )
+        if not (space := self._space):
+            self.pattern += numbers
+            return list(numbers)
+        sizes = [
+            space.variable(x, n) if isinstance(x, str) else n for x, n in zip(labels, numbers, strict=True)
+        ]
+        self.pattern += sizes
+        return list(map(space.simplest, sizes))
+
     def _lower(
         self, call: Call, inputs: Sequence[Tensor | None]
-    ) -> Sequence[Tensor | None] | Inline | OnHost:
+    ) -> Sequence[Tensor | None] | Inline | OnHost | Loop:
         self.b._node_name = call.name
-        try:
-            result = call.lower(self.b, *inputs)
-            if isinstance(result, OnHost) and result.foldable and all(not x or x.is_constant for x in inputs):
-                with np.errstate(all="ignore"):
-                    arrays = result.compute(self._run, *(x and x.value for x in inputs))
-                return [constant(np.array(array)) for array in arrays]
-        except UnsupportedError as error:
-            self.problems.append((call.name, str(error)))
-            self._unknown.update(call.outputs)
-            return ()
-        except (ValueNeeded, InputError):
-            raise
-        except Exception as error:
-            # A lowering trusts the file's attributes, so any error of Python's here means nonsense in them.
-            cause = error if isinstance(error, ArmpyError) else f"{type(error).__name__}: {error}"
-            raise ModelError(f"node {call.name!r}: {cause}") from error
+        result = blaming(call, lambda: call.lower(self.b, *inputs))
+        if isinstance(result, OnHost) and result.foldable and all(not x or x.is_constant for x in inputs):
+            arrays = blaming(call, lambda: result.compute(None, *(x and x.value for x in inputs)))
+            return [constant(np.array(array)) for array in arrays]
         return [result] if isinstance(result, Tensor) else result
 
     def _ask_for_deciders(self, needed: Tensor, call_inputs: Sequence[Tensor | None]) -> None:
-        """If the call can have `needed` from inputs of this stage alone, a cut would not help."""
+        """If `needed` can be had from this stage's arrivals, a cut would not help."""
+        names = {tensor: name for name, tensor in self.b._inputs.items()}
+        nodes = self.b.ancestors(needed)
+        arrivals = {x for node in nodes for x in node.inputs if x in names}
+        # Whole numbers become variables. Were they to stay ints, each new value would need a new plan.
+        are_counts = all(same_size(x.size, 1) and x.dtype.kind in "iub" for x in arrivals)
+        if self._space and arrivals and are_counts and all(OPS[node.op].evaluate for node in nodes):
+            raise DecidersNeeded(map(names.__getitem__, arrivals))
+
         sources, seen, stack = set(), {needed}, [needed]
         while stack:
             tensor = stack.pop()
             if tensor in call_inputs:
                 sources.add(tensor)
             elif node := self.b._producers.get(tensor):
-                stack.extend(x for x in node.inputs if not (x.is_constant or x in seen))
-                seen.update(node.inputs)
+                operands = [x for x in node.inputs if not (x.is_constant or self.b.follows_from_sizes(x))]
+                stack.extend(x for x in operands if x not in seen)
+                seen.update(operands)
         if not sources:
             raise UnsupportedError(f"node {self.b._node_name!r}: a shape comes from a matmul or convolution")
-        names = [name for name, tensor in self.b._inputs.items() if tensor in sources]
-        if len(names) == len(sources):
-            raise DecidersNeeded(names)
+        if sources <= names.keys():
+            raise DecidersNeeded(map(names.__getitem__, sources))

@@ -16,7 +16,7 @@ from armpy_core.backend.opened import Backend, open_plugin
 from armpy_core.errors import ArmpyError, UnsupportedError
 from armpy_core.graph import Array, Graph, Node, Tensor
 from armpy_core.ops import OPS
-from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.execution import run_once
 from armpy_core.runtime.placement import place
 from armpy_core.runtime.plan import Plan
 from armpy_core.testing.cases import load_case, select
@@ -158,8 +158,8 @@ class Examiner:
     def _run_whole(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         """As a network runs it: all work is queued at once, and tensors share memory."""
         graph = plan.graph
-        with closing(Execution(plan)) as execution, np.errstate(all="ignore"):
-            results = execution.run(inputs)
+        with np.errstate(all="ignore"):
+            results = run_once(plan, inputs)
         given = {x: inputs[name] for name, x in graph.inputs.items()}
         ranges = expected(graph.nodes, given, list(graph.outputs.values()), self._precision)
         for name, allowed in zip(graph.outputs, ranges, strict=True):

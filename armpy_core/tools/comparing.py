@@ -16,13 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Graph, Node, Tensor
+from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
 from armpy_core.graph.graph import needed_nodes
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
+from armpy_core.runtime.host_backend import HOST
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.stages import Stage
-from armpy_core.tools.observing import HOST, Watcher, model_names, run_through
+from armpy_core.runtime.observer import Observer
+from armpy_core.runtime.planner import Stage
+from armpy_core.tools.observing import info_at, model_names, watched
 from armpy_core.tools.samples import random_inputs
 
 
@@ -69,9 +71,9 @@ def compare(
     network.run(inputs)
     reference.run(inputs)
     recorder = _Recorder()
-    expected = recorder.watch(reference, inputs)
+    expected = watched(recorder, reference, inputs)
     judge = _Judge(recorder, tolerance)
-    got = judge.watch(network, inputs)
+    got = watched(judge, network, inputs)
     errors = {name: _difference(got[name], expected[name])[0] for name in got}
     agree = not judge.divergence and all(error <= tolerance for error in errors.values())
     return Comparison(agree, tolerance, judge.compared, errors, judge.divergence)
@@ -86,70 +88,72 @@ class _Recording(NamedTuple):
     """One run of one stage. A tensor that a fusion hides has no result."""
 
     graph: Graph
+    sizes: Sizes
     results: dict[Tensor, _Result]
 
 
-def _record(
-    stage: Stage, execution: Execution, feeds: Mapping[str, Array]
-) -> tuple[_Recording, dict[str, Array]]:
-    recording = _Recording(stage.plan.graph, {})
-    original = {node.output for node in stage.plan.graph.nodes}
+class _Reader(Observer):
+    """Reads each workload's results as it ends."""
 
-    def perform(action: Action) -> None:
+    def __init__(self) -> None:
+        self._results: dict[Tensor, _Result] = {}
+
+    def perform(self, execution: Execution, action: Action) -> None:
         action.call()
-        allocator = execution.memory.allocators[action.backend]
         if not isinstance(node := action.subject, Node):
             return
-        for y in node.outputs:
-            value = np.empty(y.shape, y.dtype)
-            allocator.read(allocator.view(execution.memory.places[action.backend, y], y.info), value)
-            allocator.finish()
-            recording.results[y] = _Result(action, value)
+        for y, buffer in zip(node.outputs, action.buffers[len(node.inputs) :], strict=True):
+            assert buffer
+            info = info_at(execution.sizes, y)
+            value = np.empty(info.shape, info.dtype)
+            buffer.allocator.read(buffer.view(info), value)
+            buffer.allocator.finish()
+            self._results[y] = _Result(action, value)
             # A backend may store a result in half its size, under a tensor of its own.
             last = node.subgraph and node.subgraph.producer(y)
-            if last and last.op == "cast" and y.dtype == np.float16 and y not in original:
-                recording.results[last.inputs[0]] = _Result(action, value)
+            if last and last.op == "cast" and y.dtype == np.float16 and not execution.plan.graph.producer(y):
+                self._results[last.inputs[0]] = _Result(action, value)
 
-    outputs = run_through(perform, stage, execution, feeds)
-    for view, root in stage.plan.placement.views.items():
-        if result := recording.results.get(root):
-            recording.results[view] = result._replace(value=result.value.reshape(view.shape))
-    return recording, outputs
+    def _recording(self, execution: Execution) -> _Recording:
+        results, self._results, plan = self._results, {}, execution.plan
+        for view, root in plan.placement.views.items():
+            if result := results.get(root):
+                results[view] = result._replace(value=result.value.reshape(execution.sizes[view.shape]))
+        return _Recording(plan.graph, execution.sizes, results)
 
 
-class _Recorder(Watcher):
+class _Recorder(_Reader):
     def __init__(self) -> None:
+        super().__init__()
         self.recordings: deque[_Recording] = deque()
         self.host_results: deque[dict[str, Array]] = deque()
 
-    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        recording, outputs = _record(stage, execution, feeds)
-        self.recordings.append(recording)
-        return outputs
+    def after_stage(self, stage: Stage, execution: Execution) -> None:
+        self.recordings.append(self._recording(execution))
 
     def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         self.host_results.append(results := run())
         return results
 
 
-class _Judge(Watcher):
+class _Judge(_Reader):
     def __init__(self, reference: _Recorder, tolerance: float) -> None:
+        super().__init__()
         self.compared = 0
         self.divergence: Divergence | None = None
         self._reference, self._tolerance = reference, tolerance
         self._in_step = True
 
-    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def after_stage(self, stage: Stage, execution: Execution) -> None:
+        recording = self._recording(execution)
         if not (self._in_step and self._reference.recordings):
-            return stage.run(execution, feeds)
-        recording, outputs = _record(stage, execution, feeds)
+            return
         expected = self._reference.recordings.popleft()
-        if _outline(recording.graph) == _outline(expected.graph):
+        if _outline(recording) == _outline(expected):
             self._judge(recording, expected)
         else:
             # The runs have taken different branches, so no later stage has a counterpart.
             self._in_step = False
-        return outputs
 
     def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         """The code is the same on both sides, but it may draw random numbers or magnify a small error."""
@@ -172,7 +176,7 @@ class _Judge(Watcher):
             if not (ours and theirs):
                 unchecked.append(node)
                 continue
-            _, backend, workload = ours.workload
+            _, backend, workload, *_ = ours.workload
             assert isinstance(workload, Node)
             self._check(ours.value, theirs.value, partial(suspects, node), workload.op, backend.name)
             if self.divergence:
@@ -191,8 +195,8 @@ class _Judge(Watcher):
             self._in_step = False
 
 
-def _outline(graph: Graph) -> list[tuple[object, ...]]:
-    return [(node.name, node.op, node.output.shape) for node in graph.nodes]
+def _outline(recording: _Recording) -> list[tuple[object, ...]]:
+    return [(node.name, node.op, recording.sizes[node.output.shape]) for node in recording.graph.nodes]
 
 
 def _difference(got: Array, expected: Array) -> tuple[float, tuple[int, ...]]:

@@ -6,15 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from armpy_core.graph import Array, Graph, Node, Tensor, TensorInfo
+from armpy_core.backend.opened import Backend
+from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.readers.graphs import unfused
-from armpy_core.readers.model import Call
+from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Execution
-from armpy_core.runtime.links import worst_mode
+from armpy_core.runtime.host_backend import HOST
+from armpy_core.runtime.memory import Value, worst_of
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.stages import Stage
+from armpy_core.runtime.observer import Observer
+from armpy_core.runtime.planner import Stage
 from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
-from armpy_core.tools.observing import HOST, Watcher, makers, model_names
+from armpy_core.tools.observing import info_at, makers, model_names, watched
 from armpy_core.tools.samples import random_inputs
 
 _MOVES_NO_DATA = ("reshape", "transpose")  # Once a transpose has been cancelled.
@@ -24,50 +27,75 @@ def inspect(network: Network, inputs: Mapping[str, Any] | None = None) -> Inspec
     """Where each node runs for these inputs, by default random ones, and what is copied between backends."""
     inputs = random_inputs(network) if inputs is None else inputs
     network.run(inputs)
-    survey = _Survey(network)
-    results = survey.watch(network, inputs)
-    feeds = network._engine.signature.feeds(inputs)
+    survey = _Survey()
+    results = watched(survey, network, inputs)
     steps = list(unfused(node for stage in survey.stages for _, node in stage.plan.steps))
     return Inspection(
-        inputs=_actual(network.inputs, feeds),
-        outputs=_actual(network.outputs, results),
+        inputs={
+            name: TensorInfo(survey.shapes[name], x.dtype, x.quantization)
+            for name, x in network.inputs.items()
+        },
+        outputs={
+            name: TensorInfo(y.shape, y.dtype, network.outputs[name].quantization)
+            for name, y in results.items()
+        },
         backends=network.backends,
         nodes=survey.nodes(),
         workloads=tuple(survey.workloads),
         copies=tuple(survey.copies),
         weight_bytes=sum(x.info.nbytes for x in {x for node in steps for x in node.inputs if x.is_constant}),
-        working_bytes=sum(stage.nbytes for stage in survey.stages),
+        working_bytes=sum(survey.stages.values()),
+        ranges=tuple(map(_range_of, survey.stages)),
     )
 
 
-def _actual(declared: Mapping[str, TensorInfo], arrays: Mapping[str, Array]) -> dict[str, TensorInfo]:
-    return {
-        name: TensorInfo(arrays[name].shape, arrays[name].dtype, info.quantization)
-        for name, info in declared.items()
-    }
+def _range_of(stage: Stage) -> tuple[str, ...]:
+    reason = stage.concrete_because
+    return (f"these sizes alone, because {reason}",) if reason else tuple(stage.space.describe())
 
 
-class _Survey(Watcher):
-    """Notes each stage and each call on the host, once however often a loop repeats it."""
+class _Survey(Observer):
+    """Notes each stage, copy and call on the host, once however often a loop repeats it."""
 
-    def __init__(self, network: Network) -> None:
-        self.stages: dict[Stage, None] = {}
+    def __init__(self) -> None:
+        self.stages: dict[Stage, int] = {}  # With the bytes of each.
         self.workloads: list[WorkloadReport] = []
-        self.copies: list[CopyReport] = []
-        self._model = network._engine.model
+        self.copies: dict[CopyReport, None] = {}
         self._host_calls: set[Call] = set()
-        self._origins: dict[str, int | str] = {name: name for name in self._model.inputs}
 
-    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def before_run(self, model: Model, shapes: Mapping[str, Shape]) -> None:
+        self._model, self.shapes = model, shapes
+        self._origins: dict[str, int | str] = {name: name for name in model.inputs}
+
+    def after_stage(self, stage: Stage, execution: Execution) -> None:
         if stage not in self.stages:
-            self._add_workloads(stage)
-            self._add_crossings(stage, execution)
-            self._add_ports(stage)
-            self.stages[stage] = None
-        return stage.run(execution, feeds)
+            self._add_workloads(stage, execution.sizes)
+            self._add_crossings(execution)
+            self.stages[stage] = execution.sizes[stage.plan.nbytes]
+
+    def transfer(
+        self, name: str, backend: Backend, to_host: bool, nbytes: int, reason: str, do: Callable[[], object]
+    ) -> None:
+        do()
+        origin = self._origins.get(name)
+        if isinstance(origin, int) and not (reason or to_host):
+            reason = "the host computes it"
+        if reason:
+            node = self.workloads[origin].nodes[-1] if isinstance(origin, int) else name
+            source, target = (backend.name, HOST) if to_host else (HOST, backend.name)
+            self.copies[CopyReport(node, source, target, nbytes, "copied", reason)] = None
 
     def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         results = run()
+        self._add_call(call, results)
+        return results
+
+    def run_loop(self, call: Call, run: Callable[[], list[Value]]) -> list[Value]:
+        results = run()
+        self._add_call(call, {name: y for name, y in zip(call.outputs, results, strict=False) if name})
+        return results
+
+    def _add_call(self, call: Call, results: Mapping[str, Value]) -> None:
         if call not in self._host_calls:
             self._host_calls.add(call)
             reads = _distinct(map(self._origins.get, call.inputs))
@@ -76,7 +104,6 @@ class _Survey(Watcher):
             self._origins.update(dict.fromkeys(results, len(self.workloads)))
             stage = len(self.stages) - 1
             self.workloads.append(WorkloadReport(stage, HOST, "python", (call.name,), types, reads, writes))
-        return results
 
     def nodes(self) -> tuple[NodeReport, ...]:
         """The model's nodes in its order, and then those of the branches and loops that ran."""
@@ -105,7 +132,7 @@ class _Survey(Watcher):
             reports.append(NodeReport(name, fates.get(name, "folded"), backends, (*places[name],), reasons))
         return tuple(reports)
 
-    def _add_workloads(self, stage: Stage) -> None:
+    def _add_workloads(self, stage: Stage, sizes: Sizes) -> None:
         plan = stage.plan
         origins: dict[Tensor, int | str | None] = {
             x: self._origins.get(name) for name, x in plan.graph.inputs.items()
@@ -116,7 +143,7 @@ class _Survey(Watcher):
             made = [name for name, root in ports.items() if root in node.outputs]
             origins.update(dict.fromkeys(node.outputs, len(self.workloads)))
             self._origins.update(dict.fromkeys(made, len(self.workloads)))
-            types = tuple(str(y.info) for y in node.outputs)
+            types = tuple(str(info_at(sizes, y)) for y in node.outputs)
             writes = tuple(name for name in made if name in self._model.outputs)
             names, program = model_names([node]), node.attrs.get("program", "") if backend.is_engine else ""
             self.workloads.append(
@@ -125,27 +152,14 @@ class _Survey(Watcher):
                 )
             )
 
-    def _add_crossings(self, stage: Stage, execution: Execution) -> None:
-        names = makers(stage.plan)
-        for y, (source, readers) in stage.plan.crossings.items():
+    def _add_crossings(self, execution: Execution) -> None:
+        names = makers(execution.plan)
+        for y, (source, readers) in execution.plan.crossings.items():
             for reader in readers:
-                links = [execution.memory.crossing_links[backend, y] for backend in (source, reader)]
-                mode = worst_mode(links)
-                reason = "; ".join(link.reason for link in links if link.mode == mode)
-                self.copies.append(
-                    CopyReport(names[y], source.name, reader.name, y.info.nbytes, mode, reason)
-                )
-
-    def _add_ports(self, stage: Stage) -> None:
-        """What leaves or enters a stage, other than the model's own inputs and outputs."""
-        checked = {name for name, _, _ in stage.output_checks}
-        for name, is_output, backend, _, info in stage.plan.ports:
-            if name not in (self._model.outputs if is_output else self._model.inputs):
-                origin = self._origins.get(name)
-                node = self.workloads[origin].nodes[-1] if isinstance(origin, int) else name
-                source, target = (backend.name, HOST) if is_output else (HOST, backend.name)
-                reason = "indices are checked" if name in checked else "the model is cut into stages here"
-                self.copies.append(CopyReport(node, source, target, info.nbytes, "copied", reason))
+                modes = [execution.crossing_modes[backend, y] for backend in (source, reader)]
+                mode, reason = worst_of([each for each in modes if each[0] == worst_of(modes)[0]])
+                nbytes = execution.sizes[y.info.nbytes]
+                self.copies[CopyReport(names[y], source.name, reader.name, nbytes, mode, reason)] = None
 
 
 def _heirs(original: Graph, running: set[str]) -> dict[str, str | None]:

@@ -52,6 +52,8 @@ class CopyReport:
 
 @dataclass(frozen=True)
 class Inspection:
+    """`ranges` has, for each stage, the conditions on sizes under which its plan serves other inputs."""
+
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     backends: dict[str, str]
@@ -60,6 +62,7 @@ class Inspection:
     copies: tuple[CopyReport, ...]
     weight_bytes: int
     working_bytes: int
+    ranges: tuple[tuple[str, ...], ...] = ()
 
     def to_dot(self) -> str:
         """The placed graph for Graphviz: a box for each workload, coloured by its backend."""

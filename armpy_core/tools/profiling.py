@@ -7,15 +7,20 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from armpy_core.graph import Array, Node
+from armpy_core.backend.opened import Backend
+from armpy_core.graph import Node
 from armpy_core.readers.model import Call
-from armpy_core.runtime.execution import Action, Execution, Progress
+from armpy_core.runtime.execution import Action, Execution
+from armpy_core.runtime.host_backend import HOST
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.stages import Stage
-from armpy_core.tools.observing import HOST, Watcher, makers, model_names, require_runs, run_through
+from armpy_core.runtime.observer import Observer
+from armpy_core.runtime.planner import Progress
+from armpy_core.tools.observing import makers, model_names, require_runs, watched
 from armpy_core.tools.samples import random_inputs
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class _Task(NamedTuple):
     nodes: tuple[str, ...]
     op: str
     backend: str
-    place: int = 0  # Tells apart the pieces of one node.
+    piece: Node | None = None  # Tells apart the pieces of one node.
 
 
 class _Event(NamedTuple):
@@ -93,7 +98,7 @@ def profile(
         network.run(inputs)
         whole_runs.append(perf_counter() - start)
         stopwatch = _Stopwatch()
-        stopwatch.watch(network, inputs)
+        watched(stopwatch, network, inputs)
         for event in stopwatch.events:
             times[event.task][run].append(event.seconds)
         if progress:
@@ -105,69 +110,45 @@ def profile(
     return Profile((*entries[False],), (*entries[True],), statistics.median(whole_runs), (*stopwatch.events,))
 
 
-class _Stopwatch(Watcher):
+class _Stopwatch(Observer):
     def __init__(self) -> None:
         self.events: list[_Event] = []
         self._origin = perf_counter()
-        self._watched_seconds = 0.0
+        self._noted_seconds = 0.0
 
-    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        if not execution.actions:
-            return stage.run(execution, feeds)
-        entered = mark = perf_counter()
-        plan, allocators = stage.plan, execution.memory.allocators
-        places = {node: place for place, (_, node) in enumerate(plan.steps)}
-        made_by = makers(plan)
-        first = execution.actions[0]
+    def perform(self, execution: Execution, action: Action) -> None:
+        call, backend, subject, workload, buffers = action
+        start = perf_counter()
+        if isinstance(subject, Node):
+            assert workload and buffers[-1]
+            task = _Task(False, model_names([subject]), subject.op, backend.name, subject)
+            self._note(task, start, buffers[-1].allocator.measure(workload))
+            return
+        call()
+        execution.memory.wait()
+        op = "hand over" if backend is execution.plan.crossings[subject].source else "take over"
+        if op == "hand over" or execution.crossing_modes[backend, subject][0] != "shared":
+            self._note(_Task(True, (makers(execution.plan)[subject],), op, backend.name), start)
 
-        def ports(is_output: bool) -> None:
-            """What a run does before its first action is to write inputs, and after its last to read."""
-            for allocator in allocators.values():
-                allocator.finish()
-            if used := [port for port in plan.ports if port.is_output == is_output]:
-                names = tuple(dict.fromkeys(port.name.lstrip("\0") for port in used))
-                backends = ", ".join(dict.fromkeys(port.backend.name for port in used))
-                self._note(_Task(True, names, "read" if is_output else "write", backends), mark)
+    def transfer(
+        self, name: str, backend: Backend, to_host: bool, nbytes: int, reason: str, do: Callable[[], object]
+    ) -> None:
+        start = perf_counter()
+        do()
+        self._note(_Task(True, (name.lstrip("\0"),), "read" if to_host else "write", backend.name), start)
 
-        def perform(action: Action) -> None:
-            nonlocal mark
-            if action is first:
-                ports(is_output=False)
-            call, backend, subject = action
-            if isinstance(subject, Node):
-                task = _Task(False, model_names([subject]), subject.op, backend.name, places[subject])
-                start = perf_counter()
-                self._note(task, start, allocators[backend].measure(execution.workload(places[subject])))
-            else:
-                op = "hand over" if backend is plan.crossings[subject].source else "take over"
-                start = perf_counter()
-                call()
-                allocators[backend].finish()
-                task = _Task(True, (made_by[subject],), op, backend.name)
-                # Handing over may take two actions: the copy, and the wait for it.
-                self._note(
-                    task, self._origin + self.events.pop().start if self.events[-1].task == task else start
-                )
-            mark = perf_counter()
-
-        mark = perf_counter()
-        results = run_through(perform, stage, execution, feeds)
-        ports(is_output=True)
-        self._watched_seconds += perf_counter() - entered
-        return results
-
-    def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+    def run_on_host(self, call: Call, run: Callable[[], _T]) -> _T:
         """A loop's own time leaves out that of its body."""
-        start, watched_before = perf_counter(), self._watched_seconds
+        start, noted_before = perf_counter(), self._noted_seconds
         results = run()
-        whole = perf_counter() - start
-        self._note(
-            _Task(False, (call.name,), "python", HOST), start, whole - self._watched_seconds + watched_before
-        )
-        self._watched_seconds = watched_before + whole
+        own = perf_counter() - start - (self._noted_seconds - noted_before)
+        self._note(_Task(False, (call.name,), "python", HOST), start, own)
+        self._noted_seconds = noted_before + perf_counter() - start
         return results
+
+    run_loop = run_on_host
 
     def _note(self, task: _Task, start: float, seconds: float | None = None) -> None:
-        self.events.append(
-            _Event(task, start - self._origin, perf_counter() - start if seconds is None else seconds)
-        )
+        passed = perf_counter() - start
+        self._noted_seconds += passed
+        self.events.append(_Event(task, start - self._origin, passed if seconds is None else seconds))

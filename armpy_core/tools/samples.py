@@ -11,7 +11,7 @@ from armpy_core._limits import limits
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.runtime.arrays import fits
-from armpy_core.runtime.network import Network
+from armpy_core.runtime.network import Network, unranked_names
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 
@@ -45,7 +45,7 @@ def fix_shapes(
     network: Network, shapes: Shapes, given: Mapping[str, Array]
 ) -> dict[str, tuple[int | str, ...]]:
     """The shape of each input of known rank, with all the symbolic sizes that `shapes` and `given` fix."""
-    inputs, unranked = network.inputs, network._engine.model.unranked
+    inputs, unranked = network.inputs, unranked_names(network)
     symbols = {size: None for info in inputs.values() for size in info.shape if isinstance(size, str)}
     whole: dict[str, Shape] = {}
     sizes: dict[str, int] = {}

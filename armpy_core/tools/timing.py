@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from armpy_core.graph import Graph, TensorInfo
-from armpy_core.readers import read
-from armpy_core.runtime.execution import Progress
-from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.graph import Graph
+from armpy_core.runtime.loading import load_with
+from armpy_core.runtime.network import Network, compile_for
+from armpy_core.runtime.opening import Settings
+from armpy_core.runtime.planner import Progress
 from armpy_core.tools.observing import require_runs
 from armpy_core.tools.samples import random_inputs
 
@@ -60,17 +60,14 @@ def bench(
     """
     require_runs(runs)
     settings = Settings(backends, options or {}, precision, signature)
-    start = perf_counter()
-    engine = open_engine(read(model, signature), settings, progress)
-    loaded = perf_counter()
-    with Network(engine, settings) as network:
+    marks = [perf_counter()]
+    with load_with(model, settings, progress, lambda: marks.append(perf_counter())) as network:
+        start, loaded = marks
         compiling = perf_counter() - loaded
-        feeds = engine.signature.feeds(inputs(network) if callable(inputs) else inputs)
-        infos = {name: TensorInfo(x.shape, x.dtype) for name, x in feeds.items()}
+        given, feeds = inputs(network) if callable(inputs) else inputs, {}
 
         def compile_for_inputs() -> None:
-            if stage := engine.first_stage(infos):
-                stage.compile()
+            feeds.update(compile_for(network, given))
 
         def run() -> None:
             network.run(feeds)
@@ -85,7 +82,7 @@ def bench(
             if progress:
                 progress(done, runs)
         least, median, p90, p99, most = np.percentile(steady, [0, 50, 90, 99, 100]).tolist()
-        shapes = {name: info.shape for name, info in infos.items()}
+        shapes = {name: x.shape for name, x in feeds.items()}
         mean = sum(steady) / runs
         return Timing(
             network.backends,

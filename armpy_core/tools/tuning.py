@@ -7,11 +7,12 @@ from typing import Any
 
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Node
-from armpy_core.runtime.execution import Execution, Progress
+from armpy_core.graph import Graph, Node, Sizes, Tensor, is_symbolic
+from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.stages import Stage
-from armpy_core.tools.observing import Watcher
+from armpy_core.runtime.observer import Observer
+from armpy_core.runtime.planner import Progress, Stage
+from armpy_core.tools.observing import info_at, watched
 from armpy_core.tools.samples import random_inputs
 
 
@@ -29,20 +30,42 @@ def tune(
     if not 0 < seconds < float("inf"):
         raise InputError(f"seconds must be a positive number, not {seconds}")
     collector = _Collector()
-    collector.watch(network, random_inputs(network) if inputs is None else inputs)
+    watched(collector, network, random_inputs(network) if inputs is None else inputs)
     reports = {}
     for backend, nodes in collector.nodes.items():
         share = seconds * len(nodes) / sum(map(len, collector.nodes.values()))
-        if report := backend.tune(list(nodes), share, progress or (lambda *_: None)):
+        if report := backend.tune(list(nodes.values()), share, progress or (lambda *_: None)):
             reports[backend.name] = report
     return reports
 
 
-class _Collector(Watcher):
+class _Collector(Observer):
     def __init__(self) -> None:
-        self.nodes: dict[Backend, dict[Node, None]] = {}
+        self.nodes: dict[Backend, dict[Node, Node]] = {}
 
-    def run_stage(self, stage: Stage, execution: Execution, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def after_stage(self, stage: Stage, execution: Execution) -> None:
         for backend, node in stage.plan.steps:
-            self.nodes.setdefault(backend, {})[node] = None
-        return stage.run(execution, feeds)
+            nodes = self.nodes.setdefault(backend, {})
+            nodes[node] = _at_sizes(node, execution.sizes, {}) if node.is_symbolic else node
+
+
+def _at_sizes(node: Node, sizes: Sizes, tensors: dict[Tensor, Tensor]) -> Node:
+    """The node with ints for all symbolic sizes, also in the nodes that it holds."""
+
+    def at(x: Tensor) -> Tensor:
+        return tensors.setdefault(x, Tensor(info_at(sizes, x))) if is_symbolic(x.shape) else x
+
+    def attribute(value: Any) -> Any:
+        if isinstance(value, Node):
+            return _at_sizes(value, sizes, tensors)
+        if type(value) is tuple:
+            return tuple(map(attribute, value))
+        return sizes[value] if is_symbolic(value) else value
+
+    body = node.subgraph and Graph(
+        {name: at(x) for name, x in node.subgraph.inputs.items()},
+        {name: at(y) for name, y in node.subgraph.outputs.items()},
+        attribute(node.subgraph.nodes),
+    )
+    attrs = {key: attribute(value) for key, value in node.attrs.items()}
+    return Node(node.op, (*map(at, node.inputs),), (*map(at, node.outputs),), attrs, node.name, body)

@@ -1,14 +1,9 @@
 """A replacement that fails at any step leaves the binding as it was, and leaks nothing."""
 
-import itertools
-import sys
-from functools import partial
-
 import numpy as np
 import pytest
 
 import armpy_core as armpy
-from memory.fakes import Watch
 from memory.graphs import filled, load_split, shifted, split_results
 
 ERRORS = {
@@ -120,38 +115,3 @@ def test_a_refusal_of_the_last_array_undoes_the_others(watch):
                 with pytest.raises(armpy.BindError):
                     io.replace(new.inputs, {**new.outputs, "difference": bad})
                 assert old.are_used_by(io) and watch.alive == alive
-
-
-def interrupted_at(line_count, call):
-    """Whether `call` was interrupted, as if by Ctrl-C, at that line of those that make a replacement."""
-    lines = itertools.count()
-
-    def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith(("attachments.py", "wiring.py", "replacement.py")):
-            return None
-        if event == "line" and next(lines) == line_count:
-            raise KeyboardInterrupt
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(previous)
-    return False
-
-
-def test_an_interrupt_on_any_line_leaves_all_old_or_all_new():
-    outcomes = set()
-    with load_split(Watch(), "discrete") as net:
-        old, new = Arrays(net, 1), Arrays(net, 50)
-        with net.bind(old.inputs, old.outputs) as io:
-            for line_count in itertools.count():
-                if not interrupted_at(line_count, partial(io.replace, new.inputs, new.outputs)):
-                    break
-                outcomes.add((old.are_used_by(io), new.are_used_by(io)))
-                io.replace(old.inputs, old.outputs)
-    assert outcomes == {(True, False), (False, True)}

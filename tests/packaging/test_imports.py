@@ -110,7 +110,7 @@ def test_examples_import_only_what_is_public():
     [
         "import armpy_core.runtime",
         "from armpy_core import runtime",
-        "from armpy_core.backend import replacement",
+        "from armpy_core.backend import releasing",
         "def f():\n    from armpy_core.graph import Node",
     ],
 )

@@ -9,7 +9,7 @@ from memory.fakes import Watch
 from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
-from armpy_core.runtime import stages
+from armpy_core.runtime import executions
 
 ANY_LENGTH = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 BY_SHAPE = "(float[6] x, int64[2] shape) => (float[a, b] y) { z = Neg(x) y = Reshape(z, shape) }"
@@ -82,29 +82,27 @@ def test_a_model_is_cut_where_data_decides_a_shape(load):
         assert_array_equal(net.run({"x": x})["y"], -x[x > 0][None], strict=True)
 
 
-@pytest.mark.parametrize(
-    "bound, most", [("_MOST_STAGES", 3), ("_MOST_PLANNED_STEPS", 3), ("_MOST_BYTES", 2600)]
-)
+@pytest.mark.parametrize("bound, most", [("_MOST_EXECUTIONS", 3), ("_MOST_STEPS", 3), ("_MOST_BYTES", 2600)])
 def test_the_least_recently_used_plans_make_room(load, watch, monkeypatch, bound, most):
-    monkeypatch.setattr(stages, bound, most)
+    monkeypatch.setattr(executions, bound, most)
     net = load(ANY_LENGTH)
     with net.bind({"x": ramp(99)}) as io:
         for length in range(101, 106):
             net.run({"x": ramp(100)})
             net.run({"x": ramp(length)})
-        assert watch.alive["allocator"] == 3 + 1
+        assert watch.alive["block"] == 2 * (3 + 1)
         assert [compiles(watch, net, x=ramp(n)) for n in (100, 105, 101)] == [False, False, True]
         assert_array_equal(io.run()["y"], -ramp(99))
 
 
 def test_a_run_does_not_evict_its_own_stages(load, watch, monkeypatch):
-    monkeypatch.setattr(stages, "_MOST_BYTES", 1)
+    monkeypatch.setattr(executions, "_MOST_BYTES", 1)
     net = load(CUT)
     assert [compiles(watch, net, x=ramp(4)) for _ in range(3)] == [True, False, False]
 
 
 def test_threads_may_plan_and_evict_at_once(load, monkeypatch):
-    monkeypatch.setattr(stages, "_MOST_STAGES", 2)
+    monkeypatch.setattr(executions, "_MOST_EXECUTIONS", 2)
     net, lengths = load(ANY_LENGTH), np.random.default_rng(0).integers(1, 7, 400)
     with ThreadPoolExecutor(4) as pool:
         sums = pool.map(lambda length: net.run({"x": ramp(length)})["y"].sum(), lengths)
@@ -122,12 +120,12 @@ def test_a_binding_fixes_symbolic_sizes(load):
         assert io.run()["y"].tolist() == [-2] * 3
 
 
-def test_a_model_that_is_cut_binds_by_copying(load):
-    net, x, y = load(CUT), ramp(4), np.zeros((1, 3), np.float32)
-    with pytest.raises(armpy.BindError, match="depend on its data"):
-        net.bind({"x": x}, copy="never")
-    with net.bind({"x": x}, {"y": y}) as io:
-        assert io.modes == {"x": "copied", "y": "copied"} and "depend on its data" in io.reasons["y"]
+def test_a_model_that_is_cut_imports_its_arrays(load):
+    net = load(CUT)
+    x, y = net.empty("x"), net.empty("y", shape=[1, 3])
+    x[...] = ramp(4)
+    with net.bind({"x": x}, {"y": y}, copy="never") as io:
+        assert io.modes == {"x": "pinned", "y": "pinned"}
         with pytest.raises(armpy.BindError, match="overlap"):
             io.replace(outputs={"y": x[None, :3]})
         assert io.run()["y"] is y

@@ -1,31 +1,27 @@
-"""If, Loop and Scan. A branch is lowered in place; a loop's body is a model that the host runs repeatedly."""
+"""If, Loop and Scan. A branch is lowered in place; a loop's body is a model that runs repeatedly."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from armpy_core._limits import limits
-from armpy_core.errors import ModelError, UnsupportedError
+from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.graph.tensor import SMALL_BYTES
-from armpy_core.ops.registry import require
-from armpy_core.readers.model import Call, Inline, Lowering, Model, OnHost, RunModel
+from armpy_core.ops.registry import axis_of, require
+from armpy_core.readers.model import Call, Inline, Loop, Lowering, Model
 from armpy_core.readers.onnx.file.definitions import GraphDef, ValueDef
-from armpy_core.readers.onnx.operators.common import DType
 from armpy_core.readers.onnx.operators.movement import identity
 from armpy_core.readers.onnx.operators.registry import Operator
 from armpy_core.readers.onnx.scope import ScopedNode
-from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.indexing import move_axis, pad_axis, slice_axes
 from armpy_core.readers.shared.values import scalar_of
 
 _Constants: TypeAlias = Mapping[str, Tensor]
-_Step: TypeAlias = Callable[..., list[Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,97 +72,70 @@ def _if(node: ScopedNode, opset: int, constants: _Constants) -> Call:
     )
 
 
-def _repeating(
-    node: ScopedNode, inputs: Sequence[str], constants: _Constants, drive: Callable[..., list[Array]]
+def _looping(
+    name: str, inputs: Sequence[str], outputs: Sequence[str], body: Body, constants: _Constants, **loop: Any
 ) -> Call:
-    """A call that has the host do `drive(step, *inputs)`, where `step(*arrays)` runs the body once."""
-    body = _body(node, "body")
+    """A call that is lowered to a Loop of `body`. `loop` has its other fields, for all but the captures."""
 
     @lru_cache(maxsize=8)
-    def model_of(types: tuple[tuple[str, DType], ...], known: tuple[tuple[str, Tensor], ...]) -> Model:
+    def loop_with(known: tuple[tuple[str, Tensor], ...]) -> Loop:
         """The same object each time, so that the runtime finds the plans that it made for it."""
-        infos = {name: TensorInfo((), dtype) for name, dtype in types}
-        results = dict.fromkeys(body.outputs, TensorInfo((), np.float32))
-        unranked = frozenset((*infos, *results))
-        return Model(infos, results, {**constants, **dict(known)}, body.calls, unranked=unranked)
+        results = [*loop["carried"].values(), *(y for y, _ in loop["collected"]), loop.get("repeats")]
+        declared = dict.fromkeys(filter(None, results), TensorInfo((), np.float32))
+        captured = {x: x for x in body.captures if x not in dict(known)}
+        model = Model({}, declared, {**constants, **dict(known)}, body.calls)
+        return Loop(model, **{**loop, "first": captured | loop["first"]})
 
-    def lower(b: Lowering, *tensors: Tensor) -> OnHost:
+    def lower(b: Lowering, *tensors: Tensor) -> Loop:
         captured = zip(body.captures, tensors[len(inputs) :], strict=True)
         # Weights stay constants, to be packed once. Small values may differ in each plan, and stay inputs.
-        known = {name: x for name, x in captured if x.is_constant and x.info.nbytes > SMALL_BYTES}
+        return loop_with(
+            tuple((name, x) for name, x in captured if x.is_constant and x.info.nbytes > SMALL_BYTES)
+        )
 
-        def compute(run: RunModel, *arrays: Array) -> list[Array]:
-            given = zip(body.captures, arrays[len(inputs) :], strict=True)
-            outer = {name: array for name, array in given if name not in known}
-
-            def step(*values: Array) -> list[Array]:
-                feeds = outer | dict(zip(body.inputs, values, strict=True))
-                results = run(
-                    model_of(tuple((name, x.dtype) for name, x in feeds.items()), tuple(known.items())), feeds
-                )
-                return [results[name] for name in body.outputs]
-
-            return drive(step, *arrays[: len(inputs)])
-
-        return OnHost(compute, foldable=False)
-
-    return Call(node.name, (*inputs, *body.captures), node.outputs, lower)
+    return Call(name, (*inputs, *body.captures), tuple(outputs), lower)
 
 
-class _Collected:
-    """The values that a body's last outputs have had, one for each iteration."""
-
-    def __init__(self, declared: Sequence[ValueDef]) -> None:
-        self._declared = declared
-        self._rows: list[Sequence[Array]] = []
-
-    def append(self, values: Sequence[Array]) -> None:
-        self._rows.append(values)
-        for x, first in zip(values, self._rows[0], strict=True):
-            require(x.shape == first.shape, "a scan output changes its shape between iterations")
-            require_size((len(self._rows), *x.shape), x.itemsize)
-
-    def stacked(self) -> list[Array]:
-        if self._rows:
-            return [np.stack(column) for column in zip(*self._rows, strict=True)]
-        return [
+def _collected(body: Body, first: int) -> list[tuple[str, Array]]:
+    """The body's outputs from `first` on, each with what a loop of no trips gives for it."""
+    return [
+        (
+            name,
             np.empty(
                 (0, *(size if isinstance(size, int) else 0 for size in value.shape or ())),
                 value.dtype if isinstance(value.dtype, np.dtype) else np.float32,
-            )
-            for value in self._declared
-        ]
-
-
-def _require_few(iterations: int) -> None:
-    if iterations > limits.loop_iterations:
-        raise UnsupportedError("a loop has more iterations than armpy.limits.loop_iterations")
+            ),
+        )
+        for name, value in zip(body.outputs[first:], body.declared_outputs[first:], strict=True)
+    ]
 
 
 def _loop(node: ScopedNode, opset: int, constants: _Constants) -> Call:
     body, inputs = _body(node, "body"), (*node.inputs, "", "")[: max(2, len(node.inputs))]
-    carried = len(inputs) - 2
-    fits = len(body.inputs) == len(inputs) and len(body.outputs) > max(carried, len(node.outputs))
+    state = body.inputs[2:]
+    fits = len(body.inputs) == len(inputs) and len(body.outputs) > max(len(state), len(node.outputs))
     require(fits and all(inputs[2:]), "the body does not fit the Loop")
-    never_breaks = _origin(body, body.outputs[0]) == body.inputs[1]
+    counter = f"{body.outputs[0]}\0counter"
     counter_rank, condition_rank = (len(value.shape or ()) for value in body.declared_inputs[:2])
 
-    def drive(step: _Step, trips: Array | None, condition: Array | None, *initial: Array) -> list[Array]:
-        running = np.array(True) if condition is None else condition
-        if never_breaks and running.item():
-            _require_few(limits.loop_iterations + 1 if trips is None else trips.item())
-        state, collected = list(initial), _Collected(body.declared_outputs[1 + carried :])
-        for iteration in itertools.count() if trips is None else range(trips.item()):
-            if not running.item():
-                break
-            _require_few(iteration + 1)
-            counter = np.array(iteration, np.int64, ndmin=counter_rank)
-            running, *results = step(counter, np.array(True, ndmin=condition_rank), *state)
-            state = results[:carried]
-            collected.append(results[carried:])
-        return state + collected.stacked()
+    def begin_trip(b: Lowering, trip: Tensor) -> list[Tensor]:
+        return [b.reshape(trip, shape=(1,) * counter_rank), b.constant(np.array(True, ndmin=condition_rank))]
 
-    return _repeating(node, inputs, constants, drive)
+    return _looping(
+        node.name,
+        inputs,
+        node.outputs,
+        replace(body, calls=[Call(node.name, (counter,), tuple(body.inputs[:2]), begin_trip), *body.calls]),
+        constants,
+        first=dict(zip(state, inputs[2:], strict=True)),
+        carried=dict(zip(state, body.outputs[1:], strict=False)),
+        results=state,
+        collected=_collected(body, 1 + len(state)),
+        counter=counter,
+        trips=inputs[0],
+        enters=inputs[1],
+        repeats="" if _origin(body, body.outputs[0]) == body.inputs[1] else body.outputs[0],
+    )
 
 
 def _origin(body: Body, name: str) -> str:
@@ -178,69 +147,132 @@ def _origin(body: Body, name: str) -> str:
 
 
 def _scan(node: ScopedNode, opset: int, constants: _Constants) -> Call:
-    drive = Operator("Scan", opset, _scan_batch if opset < 9 else _scan_once)
-    return _repeating(node, node.inputs, constants, drive.bind(node.inputs, node.outputs, node.attributes))
+    body, calls_of = _body(node, "body"), _scan_batch if opset < 9 else _scan_once
+    bound = Operator("Scan", opset, calls_of).bind(["node", "constants"], node.outputs, node.attributes)
+    inline = Inline(bound(None, node, constants))
+    return Call(node.name, (*node.inputs, *body.captures), node.outputs, lambda b, *_: inline)
 
 
 def _scan_once(
-    step: _Step,
-    *arrays: Array,
+    _: None,
+    node: ScopedNode,
+    constants: _Constants,
+    *,
     body: Body,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-) -> list[Array]:
-    carried = len(arrays) - num_scan_inputs
-    require(0 <= carried < len(arrays) == len(body.inputs), "the body does not fit the Scan")
-    scanned = [
-        _directed(np.moveaxis(x, _entry(scan_input_axes, i), 0), _entry(scan_input_directions, i))
-        for i, x in enumerate(arrays[carried:])
-    ]
-    require(len(set(map(len, scanned))) == 1, "the scanned inputs differ in length")
-    _require_few(len(scanned[0]))
-    state, collected = list(arrays[:carried]), _Collected(body.declared_outputs[carried:])
-    for index in range(len(scanned[0])):
-        results = step(*state, *(x[index, ...] for x in scanned))
-        state = results[:carried]
-        collected.append(results[carried:])
-    return state + [
-        np.moveaxis(_directed(y, _entry(scan_output_directions, i)), 0, _entry(scan_output_axes, i))
-        for i, y in enumerate(collected.stacked())
+) -> list[Call]:
+    """A Loop whose body first takes its slices."""
+    carried = len(node.inputs) - num_scan_inputs
+    require(0 <= carried < len(node.inputs) == len(body.inputs), "the body does not fit the Scan")
+    require(max(carried, len(node.outputs)) <= len(body.outputs), "the body has too few outputs")
+    state, scanned, stem = body.inputs[:carried], node.inputs[carried:], f"{body.inputs[-1]}\0"
+    trips, counter = f"{stem}trips", f"{stem}counter"
+    stacked = [f"{stem}stacked {i}" for i in range(len(body.outputs) - carried)]
+
+    def count(b: Lowering, *tensors: Tensor) -> Tensor:
+        first, *others = (x.shape[axis_of(_entry(scan_input_axes, i), x.ndim)] for i, x in enumerate(tensors))
+        require(all(length == first for length in others), "the scanned inputs differ in length")
+        return b.constant(first, np.int64)
+
+    def take_slices(b: Lowering, trip: Tensor, *tensors: Tensor) -> list[Tensor]:
+        return [
+            b.gather(
+                x,
+                b.sub(-1, trip) if _entry(scan_input_directions, i) else trip,
+                axis=_entry(scan_input_axes, i),
+            )
+            for i, x in enumerate(tensors)
+        ]
+
+    def arrange(b: Lowering, *tensors: Tensor) -> list[Tensor]:
+        directions = [
+            slice(None, None, -1 if _entry(scan_output_directions, i) else 1) for i in range(len(tensors))
+        ]
+        return [
+            move_axis(b, slice_axes(b, y, {0: directions[i]}), 0, _entry(scan_output_axes, i))
+            for i, y in enumerate(tensors)
+        ]
+
+    slicing = Call(node.name, (counter, *scanned), tuple(body.inputs[carried:]), take_slices)
+    loop = _looping(
+        node.name,
+        (trips, *node.inputs),
+        (*(*node.outputs, *[""] * carried)[:carried], *stacked),
+        replace(body, calls=[slicing, *body.calls]),
+        constants,
+        first=dict(zip((*state, *scanned), node.inputs, strict=True)),
+        carried=dict(zip(state, body.outputs, strict=False)),
+        results=state,
+        collected=_collected(body, carried),
+        counter=counter,
+        trips=trips,
+    )
+    return [
+        Call(node.name, scanned, (trips,), count),
+        loop,
+        Call(node.name, (*stacked,), node.outputs[carried:], arrange),
     ]
 
 
 def _scan_batch(
-    step: _Step,
-    lengths: Array | None = None,
-    *arrays: Array,
+    _: None,
+    node: ScopedNode,
+    constants: _Constants,
+    *,
     body: Body,
     num_scan_inputs: int,
     directions: Sequence[int] = (),
-) -> list[Array]:
+) -> list[Call]:
     """Opset 8's Scan has a batch axis first, and the results of a shorter sequence are padded."""
-    carried, (batch, longest) = len(arrays) - num_scan_inputs, arrays[-1].shape[:2]
-    rows = []
-    for index in range(batch):
-        length = longest if lengths is None else lengths[index]
-        own = [x[index, ...] if i < carried else x[index, :length] for i, x in enumerate(arrays)]
-        ys = _scan_once(
-            step, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+    require(len(node.inputs) > 1 and body.inputs, "the body does not fit the Scan")
+    lengths, *arrays = node.inputs
+    carried, stem = len(arrays) - num_scan_inputs, f"{body.inputs[-1]}\0batch "
+    rows, cut, results, padded = (
+        tuple(f"{stem}{kind} {i}" for i in range(count))
+        for kind, count in (
+            ("row", len(arrays) + 1),
+            ("cut", len(arrays)),
+            ("result", len(body.outputs)),
+            ("padded", len(body.outputs)),
         )
-        rows.append(
-            ys[:carried]
-            + [np.pad(y, [(0, longest - len(y))] + [(0, 0)] * (y.ndim - 1)) for y in ys[carried:]]
-        )
-    return [np.stack(column) for column in zip(*rows, strict=True)]
+    )
+
+    def shorten(b: Lowering, length: Tensor | None, *tensors: Tensor) -> list[Tensor]:
+        end = None if length is None else scalar_of(b, length)
+        return [x if i < carried else slice_axes(b, x, {0: slice(end)}) for i, x in enumerate(tensors)]
+
+    def pad(b: Lowering, whole: Tensor, *tensors: Tensor) -> list[Tensor]:
+        return [
+            y if i < carried else pad_axis(b, y, 0, (0, whole.shape[0] - y.shape[0]))
+            for i, y in enumerate(tensors)
+        ]
+
+    scanned, rows = (*arrays, lengths) if lengths else (*arrays,), rows[: len(arrays) + bool(lengths)]
+    inner = replace(node, inputs=cut, outputs=results)
+    calls = [
+        Call(node.name, (rows[-1] if lengths else "", *rows[: len(arrays)]), cut, shorten),
+        *_scan_once(
+            None,
+            inner,
+            constants,
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+        ),
+        Call(node.name, (rows[len(arrays) - 1], *results), padded, pad),
+    ]
+    each_row = replace(body, inputs=rows, outputs=padded, calls=calls)
+    return _scan_once(
+        None, replace(node, inputs=scanned), constants, body=each_row, num_scan_inputs=len(scanned)
+    )
 
 
 def _entry(values: Sequence[int], index: int) -> int:
     return values[index] if values else 0
-
-
-def _directed(x: Array, backwards: int) -> Array:
-    return x[::-1] if backwards else x
 
 
 CONTROL_FLOW: dict[str, Callable[[ScopedNode, int, _Constants], Call]] = {

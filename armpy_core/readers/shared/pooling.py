@@ -1,13 +1,15 @@
 """Pooling over any number of spatial axes, in terms of the two-dimensional primitives."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from armpy_core.graph import Tensor
+from armpy_core.graph import Array, Shape, Tensor, is_symbolic, same_size
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
 from armpy_core.ops.window import Pads, Window, window_counts
+from armpy_core.readers.model import Lowering
 
 
 def max_pool(b: GraphBuilder, x: Tensor, window: Window) -> Tensor:
@@ -18,13 +20,24 @@ def sum_pool(b: GraphBuilder, x: Tensor, window: Window) -> Tensor:
     return _pool(b, "sum_pool2d", x, window)
 
 
-def average_pool(b: GraphBuilder, x: Tensor, window: Window, counted: Pads | None = None) -> Tensor:
+def average_pool(b: Lowering, x: Tensor, window: Window, counted: Pads | None = None) -> Tensor:
     """The mean of floats. Padding takes no part, except that `counted` of it counts as zeros."""
     # A float16 sum can overflow where the mean does not.
     wide = np.promote_types(x.dtype, np.float32)
     sums = sum_pool(b, b.cast(x, dtype=wide), window)
-    counts = window_counts(x.shape[1:-1], window, counted)
-    return b.cast(b.mul(sums, (1 / np.maximum(counts, 1)).astype(wide)), dtype=x.dtype)
+    sizes, shape = x.shape[1:-1], (*sums.shape[1:-1], 1)
+
+    def shares(sizes: Shape, pads: Pads, counted: Pads | None, shape: Shape | None) -> Array:
+        counts = window_counts(sizes, replace(window, pads=pads), counted)
+        return np.broadcast_to(1 / np.maximum(counts, 1), shape or counts.shape).astype(wide)
+
+    if not is_symbolic(sizes):
+        factors = b.constant(shares(sizes, window.pads, counted, None))
+    elif same_size(window.pads, counted or ((0, 0),) * window.rank):
+        factors = b.constant(1 / math.prod(window.extents), wide)
+    else:
+        factors = b.table(shape, shares, sizes, window.pads, counted, shape)
+    return b.cast(b.mul(sums, factors), dtype=x.dtype)
 
 
 def _pool(b: GraphBuilder, op: str, x: Tensor, window: Window) -> Tensor:

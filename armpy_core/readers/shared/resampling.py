@@ -1,32 +1,56 @@
-"""Resizing, once a format's own rule has said which input positions each output position reads."""
+"""Resizing. A format gives its own rule for which input positions each output position reads.
 
-from collections.abc import Mapping
-from functools import reduce
+A rule is a function of an axis's old and new size, so that it can be applied again at each new size.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from armpy_core.graph import Array, Tensor
-from armpy_core.ops import GraphBuilder
-from armpy_core.readers.shared.indexing import repeat
+from armpy_core.graph import Array, Tensor, derived_size, same_size, typical_size
+from armpy_core.readers.model import Lowering
+from armpy_core.readers.shared.indexing import repeat, slice_axes
+
+# For each result, its position.
+Nearest: TypeAlias = Callable[[int, int], Array]
+# Positions and weights, each [results, taps]. The number of taps must not depend on the sizes.
+Taps: TypeAlias = Callable[[int, int], tuple[Array, Array]]
 
 
-def pick(b: GraphBuilder, x: Tensor, positions: Mapping[int, Array]) -> Tensor:
-    """On each axis named, take the elements at its positions."""
+def pick(b: Lowering, x: Tensor, rules: Mapping[int, tuple[int, Nearest]]) -> Tensor:
+    """On each axis named, take so many elements, by its rule."""
     repeats = [1] * x.ndim
-    for axis, wanted in positions.items():
-        factor = len(wanted) // max(1, x.shape[axis])
-        if np.array_equal(wanted, np.arange(x.shape[axis]).repeat(factor)):
+    for axis, (count, rule) in rules.items():
+        size = x.shape[axis]
+        factor = typical_size(count) // max(1, typical_size(size))
+        if same_size(count, factor * size) and derived_size(partial(_only_repeats, rule, factor), size) > 0:
             repeats[axis] = factor
         else:
-            x = b.gather(x, wanted.astype(np.int32), axis=axis)
+            x = b.gather(x, b.table((count,), partial(_positions, rule), size, count), axis=axis)
     return repeat(b, x, repeats)
 
 
-def blend(b: GraphBuilder, x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
+def blend(b: Lowering, x: Tensor, axis: int, count: int, rule: Taps) -> Tensor:
     """Along `axis`, result i is the sum over t of `x[positions[i, t]] * weights[i, t]`."""
-    column = (len(positions),) + (1,) * (x.ndim - 1 - axis)
+    size, column = x.shape[axis], (count,) + (1,) * (x.ndim - 1 - axis)
+    taps = rule(typical_size(size), typical_size(count))[0].shape[1]
+
+    def by_tap(part: int, dtype: Any) -> list[Tensor]:
+        table = b.table((taps, count), lambda *sizes: rule(*sizes)[part].T.astype(dtype), size, count)
+        return [slice_axes(b, table, {0: slice(tap, tap + 1)}) for tap in range(taps)]
+
     terms = [
-        b.mul(b.gather(x, tap.astype(np.int32), axis=axis), weight.astype(x.dtype).reshape(column))
-        for tap, weight in zip(positions.T, weights.T, strict=True)
+        b.mul(b.gather(x, b.reshape(tap, shape=[count]), axis=axis), b.reshape(weight, shape=column))
+        for tap, weight in zip(by_tap(0, np.int32), by_tap(1, x.dtype), strict=True)
     ]
     return reduce(b.add, terms)
+
+
+def _only_repeats(rule: Nearest, factor: int, size: int) -> int:
+    return np.array_equal(rule(size, factor * size), np.arange(size).repeat(factor))
+
+
+def _positions(rule: Nearest, size: int, count: int) -> Array:
+    return rule(size, count).astype(np.int32)

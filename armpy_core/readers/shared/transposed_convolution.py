@@ -15,7 +15,7 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.ops import GraphBuilder
-from armpy_core.ops.registry import require
+from armpy_core.ops.registry import none_negative, require
 from armpy_core.ops.window import Window
 from armpy_core.readers.shared.convolution import conv_nd, require_fit
 from armpy_core.readers.shared.indexing import insert_axis, pad_axis, slice_axes
@@ -43,7 +43,7 @@ def conv_transpose(
     Weights are [out, *window, in / groups]. Integer inputs give int32, as conv2d does.
     """
     require_fit(x, weights, window, groups)
-    require(len(sizes) == window.rank and min(sizes) >= 0, "the output's sizes do not fit")
+    require(len(sizes) == window.rank and none_negative(sizes), "the output's sizes do not fit")
     # Convolutions pad the image with zeros, which only finite weights leave as zeros.
     if weights.dtype.kind == "f" and not (weights.is_constant and np.isfinite(weights.value).all()):
         return _by_taps(b, x, weights, window, sizes, groups)

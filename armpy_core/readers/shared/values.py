@@ -15,15 +15,14 @@ def ints_of(b: Lowering, values: Ints) -> list[int]:
     if not isinstance(values, Tensor):
         return list(values)
     require(values.dtype.kind in "iu", f"expected integers, not {values.info}")
-    listed: list[int] = b.value(values).ravel().tolist()
-    return listed
+    return b.numbers(values)
 
 
 def scalar_of(b: Lowering, value: Tensor | float) -> Any:
     if not isinstance(value, Tensor):
         return value
     require(value.size == 1, f"expected one value, not {value.info}")
-    return b.value(value).item()
+    return b.numbers(value)[0] if value.dtype.kind in "iu" else b.value(value).item()
 
 
 def int_of(b: Lowering, value: Tensor) -> int:

@@ -1,6 +1,6 @@
 """Nearest and bilinear resizing of NHWC images."""
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from armpy_core.ops.quantized.fixed_point import divide_rounding, round_away
 from armpy_core.ops.quantized.stored import label
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.shared.resampling import blend, pick
+from armpy_core.readers.shared.resampling import Taps, blend, pick
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
@@ -30,21 +30,22 @@ class _Taps(NamedTuple):
 def _nearest(b: Lowering, op: Operator, x: Tensor, size: Tensor) -> Tensor:
     offset = 0.5 if op.options["HalfPixelCenters"] else 0
     choose = round_away if op.options["AlignCorners"] else np.floor
-    positions = {}
-    for axis, count in _new_sizes(b, x, size).items():
-        exact = (np.arange(count, dtype=np.float32) + offset) * _ratio(op, x.shape[axis], count)
-        positions[axis] = np.minimum(choose(exact).astype(np.int32), x.shape[axis] - 1)
-    return pick(b, x, positions)
+
+    def positions(old: int, count: int) -> Array:
+        exact = (np.arange(count, dtype=np.float32) + offset) * _ratio(op, old, count)
+        return np.asarray(np.minimum(choose(exact).astype(np.int32), old - 1))
+
+    return pick(b, x, {axis: (count, positions) for axis, count in _new_sizes(b, x, size).items()})
 
 
 @builtin("RESIZE_BILINEAR")
 def _bilinear(b: Lowering, op: Operator, x: Tensor, size: Tensor) -> Tensor:
-    taps_of = _fixed_taps if x.dtype.kind == "i" else _float_taps
-    rows, columns = (taps_of(op, x.shape[axis], count) for axis, count in _new_sizes(b, x, size).items())
+    taps = partial(_fixed_taps if x.dtype.kind == "i" else _float_taps, op)
+    rows, columns = _new_sizes(b, x, size).values()
     if x.dtype.kind == "u":
-        return label(b, _sum_of_corners(b, b.cast(x, dtype=np.float32), rows, columns), op.output)
+        return label(b, _sum_of_corners(b, b.cast(x, dtype=np.float32), rows, columns, taps), op.output)
     wide = x if is_float(x.dtype) else b.cast(x, dtype=np.int32 if x.dtype.itemsize == 1 else np.int64)
-    y = blend(b, blend(b, wide, 2, *columns), 1, *rows)
+    y = blend(b, blend(b, wide, 2, columns, taps), 1, rows, taps)
     if is_float(x.dtype):
         return y
     return label(b, divide_rounding(b, y, np.array(1 << 2 * _FRACTION_BITS, y.dtype)), op.output)
@@ -53,7 +54,7 @@ def _bilinear(b: Lowering, op: Operator, x: Tensor, size: Tensor) -> Tensor:
 def _new_sizes(b: Lowering, x: Tensor, size: Tensor) -> dict[int, int]:
     require(x.ndim == 4 and size.size == 2, "needs an image of four axes, and two sizes")
     height, width = ints_of(b, size)
-    require(min(height, width, *x.shape[1:3]) > 0, "heights and widths must be positive")
+    require(all(each > 0 for each in (height, width, *x.shape[1:3])), "heights and widths must be positive")
     require_size((x.shape[0], height, width, x.shape[3]), x.dtype.itemsize)
     return {1: height, 2: width}
 
@@ -84,10 +85,14 @@ def _fixed_taps(op: Operator, size: int, count: int) -> _Taps:
     return _Taps(positions, np.stack([one - fraction, fraction], axis=1))
 
 
-def _sum_of_corners(b: Lowering, x: Tensor, rows: _Taps, columns: _Taps) -> Tensor:
+def _sum_of_corners(b: Lowering, x: Tensor, rows: int, columns: int, taps: Taps) -> Tensor:
     """uint8 is interpolated in float32, where the order of the steps decides how halves round."""
+
+    def only(tap: int, size: int, count: int) -> _Taps:
+        return _Taps(*(part[:, [tap]] for part in taps(size, count)))
+
     terms = []
     for column, row in product(range(2), repeat=2):
-        line = blend(b, x, 1, rows.positions[:, [row]], rows.weights[:, [row]])
-        terms.append(blend(b, line, 2, columns.positions[:, [column]], columns.weights[:, [column]]))
+        line = blend(b, x, 1, rows, partial(only, row))
+        terms.append(blend(b, line, 2, columns, partial(only, column)))
     return b.add(reduce(b.add, terms), 0.5)

@@ -20,7 +20,7 @@ from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimp
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("cl", api_version=2)
+    return BackendInfo("cl", api_version=2, resizes=True)
 
 
 @hookimpl
@@ -65,7 +65,7 @@ def armpy_create_workload(
 ) -> KernelWorkload:
     device.upcoming.pop(node, None)
     return KernelWorkload(
-        allocator, compile_node(device, allocator, node, device.target), (*inputs, *outputs)
+        allocator, compile_node(device, allocator, node, device.target_of_plans), (*inputs, *outputs)
     )
 
 

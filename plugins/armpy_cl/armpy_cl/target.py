@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from armpy_cl.codegen.types import ctype
+from armpy_cl.sizes import is_fixed, is_multiple
 from armpy_core import UnsupportedError
-from armpy_core.backend import Tensor
+from armpy_core.backend import Tensor, derived_size
 
 Choice = TypeVar("Choice", bound=NamedTuple)
 
@@ -36,6 +37,8 @@ class Target:
     chains: bool = True
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     posed: dict[str, Sequence[Any]] | None = None  # If given, it collects the problems that come up.
+    # If given, it remembers how each weight was first packed, so that the plans of a network share one copy.
+    packings: MutableMapping[Tensor, dict[Hashable, Any]] | None = None
 
     def with_tuned(self, tuned: Mapping[str, Mapping[str, int]]) -> Target:
         return replace(self, tuned=tuned)
@@ -46,8 +49,10 @@ class Target:
         The CPU schedule ends a ragged row with a vector that overlaps the one before.
         """
         if not self.cpu_schedule:
-            return 4 if width % 4 == 0 else 1
+            return 4 if is_multiple(width, 4) else 1
         widest = self.vector_bytes // max(ctype(dtype).held.itemsize for dtype in dtypes)
+        if not is_fixed(width):
+            return widest if width >= widest else 1
         return min(widest, floor_power_of_two(width))
 
     def choose(self, problem: str, candidates: Sequence[Choice]) -> Choice:
@@ -62,6 +67,13 @@ class Target:
             if tuned
             else candidates[0]
         )
+
+    def packing(self, weights: Tensor, kind: Hashable, wanted: Any = None) -> Any:
+        """What was first `wanted` for these weights."""
+        if self.packings is None or not weights.is_constant:
+            return wanted
+        known = self.packings.setdefault(weights, {})
+        return known.get(kind) if wanted is None else known.setdefault(kind, wanted)
 
     def multiplies_shorts(self, data: Tensor, weights: Tensor, sums: np.dtype[Any], lanes: int) -> bool:
         """Whether to use x86's products of int16 pairs. A lone weight is paired with a zero."""
@@ -85,4 +97,4 @@ def ceil_power_of_two(n: int) -> int:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return -(-a // b) if is_fixed(b) else derived_size(ceil_div, a, b)

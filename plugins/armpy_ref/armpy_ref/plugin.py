@@ -16,6 +16,7 @@ from armpy_core.backend import (
     HostWorkload,
     Import,
     Node,
+    Sizes,
     decompose,
     fuse,
     hookimpl,
@@ -51,7 +52,7 @@ class NumPyDevice(Device):
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("ref", api_version=2)
+    return BackendInfo("ref", api_version=2, resizes=True)
 
 
 @hookimpl
@@ -98,7 +99,7 @@ def armpy_create_workload(
     if isinstance(device, NumPyDevice):
         device.warn_of_threads(node)
     # Overflow and division by zero have defined results.
-    return HostWorkload(device, node, np.errstate(all="ignore")(function), inputs, outputs)
+    return HostWorkload(device, node, np.errstate(all="ignore")(function), inputs, outputs, takes_sizes=True)
 
 
 @hookimpl
@@ -114,21 +115,21 @@ def armpy_import_memory(array: Array) -> Import:
 
 
 def _function(node: Node) -> Callable[..., Array] | None:
-    """The node's output as a function of its inputs."""
-    if node.op in _HEAVY:
-        return partial(_HEAVY[node.op], **node.attrs)
-    if simple := numpy_function(node):
-        return simple
+    """The node's output as a function of a run's sizes and the node's inputs."""
+    if simple := partial(_HEAVY[node.op], **node.attrs) if node.op in _HEAVY else numpy_function(node):
+        if not node.is_symbolic:
+            return lambda sizes, *arrays: simple(*arrays)
+        return lambda sizes, *arrays: simple(*arrays, **sizes.attrs(node.attrs))
     pieces = node.subgraph.nodes if node.subgraph else decompose(node)
     steps = [(piece, function) for piece in pieces or () if (function := _function(piece))]
     if not pieces or len(steps) < len(pieces):
         return None
     own_constants = {x: x.value for p in pieces for x in p.inputs if x.is_constant and x not in node.inputs}
 
-    def in_steps(*arrays: Array) -> Array:
+    def in_steps(sizes: Sizes, *arrays: Array) -> Array:
         values = dict(zip(node.inputs, arrays, strict=True)) | own_constants
         for piece, function in steps:
-            values[piece.output] = function(*[values[x] for x in piece.inputs])
+            values[piece.output] = function(sizes, *[values[x] for x in piece.inputs])
         return values[node.output]
 
     return in_steps

@@ -8,9 +8,9 @@ import numpy as np
 
 from armpy_core.graph import Tensor
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import along, counting, joined
+from armpy_core.readers.onnx.operators.common import along, joined
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.indexing import move_axis, repeat
+from armpy_core.readers.shared.indexing import move_axis, positions, repeat
 
 
 @operator("Attention", since=23)
@@ -51,8 +51,8 @@ def _attention(
 
     bias = mask if mask is None or mask.dtype == q.dtype else mask_bias(b, mask, q)
     if is_causal:
-        newest = counting(q.shape[2]) + (0 if past_key is None else past_key.shape[2])
-        causal = mask_bias(b, b.less_equal(counting(k.shape[2]), along(b, newest, 0, 2)), q)
+        newest = b.add(positions(b, q.shape[2]), 0 if past_key is None else past_key.shape[2])
+        causal = mask_bias(b, b.less_equal(positions(b, k.shape[2]), along(b, newest, 0, 2)), q)
         bias = causal if bias is None else b.add(bias, causal)
     shared = (repeat(b, x, (1, q.shape[1] // x.shape[1], 1, 1)) for x in (k, v))
     y = b.attention(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import mul
 
 import numpy as np
 
@@ -57,11 +58,12 @@ def _conv_transpose(
 ) -> Tensor:
     sizes = x.shape[2:]
     window = window_of(sizes, kernel_shape or weights.shape[2:], strides, dilations, pads, auto_pad)
-    full = (np.subtract(sizes, 1) * window.strides + window.spans + (output_padding or 0)).tolist()
+    axes = zip(sizes, window.strides, window.spans, output_padding or [0] * len(sizes), strict=True)
+    full = [(size - 1) * stride + span + extra for size, stride, span, extra in axes]
     if output_shape or auto_pad.startswith("SAME"):
         # Older exporters include the batch and the channels in output_shape.
-        wanted = list(output_shape[-len(sizes) :]) or np.multiply(sizes, window.strides).tolist()
-        excess = np.maximum(np.subtract(full, wanted), 0).tolist()
+        wanted = list(output_shape[-len(sizes) :]) or list(map(mul, sizes, window.strides))
+        excess = [max(have - want, 0) for have, want in zip(full, wanted, strict=True)]
         window = replace(window, pads=halves(excess, extra_before=auto_pad != "SAME_UPPER"))
     else:
         wanted = [size - sum(pair) for size, pair in zip(full, window.pads, strict=True)]

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from armpy_core.graph import Tensor
-from armpy_core.graph.tensor import constant
+from armpy_core.graph import Array, Tensor, derived_size, is_symbolic
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import DType, along, counting
+from armpy_core.readers.onnx.operators.common import DType, along
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.values import ints_of, scalar_of
+from armpy_core.readers.shared.indexing import positions
+from armpy_core.readers.shared.sizes import require_size
+from armpy_core.readers.shared.values import ints_of
 
 
 @operator("Shape")
@@ -37,18 +38,33 @@ def _constant_of_shape(b: Lowering, shape: Tensor, *, value: Tensor | None = Non
 @operator("EyeLike")
 def _eye_like(b: Lowering, x: Tensor, *, dtype: DType | None = None, k: int = 0) -> Tensor:
     require(x.ndim == 2, "the input needs two axes")
-    diagonal = b.equal(along(b, counting(x.shape[0]) + k, 0, 2), counting(x.shape[1]))
+    diagonal = b.equal(along(b, b.add(positions(b, x.shape[0]), k), 0, 2), positions(b, x.shape[1]))
     return b.cast(diagonal, dtype=x.dtype if dtype is None else dtype)
 
 
 @operator("Range")
 def _range(b: Lowering, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, stop, step = (scalar_of(b, x) for x in (start, limit, delta))
+    require(
+        start.size == limit.size == delta.size == 1, "the start, the limit and the step are one value each"
+    )
+    first, stop, step = (b.numbers(x)[0] for x in (start, limit, delta))
     require(step, "the step is 0")
-    if start.dtype.kind == "f":
-        # In float64, a float32 range from 0 to 0.3 by 0.1 could get one element more.
-        wide = np.promote_types(start.dtype, np.float32).type
-        count = math.ceil((wide(stop) - wide(first)) / wide(step))
-    else:
+    if start.dtype.kind != "f":
         count = -((first - stop) // step)
-    return constant((first + counting(max(count, 0)) * step).astype(start.dtype))
+    elif is_symbolic((first, stop, step)) and step == 1 and first == 0:
+        count = stop
+    else:
+        count = derived_size(_float_count, first, stop, step, start.dtype)
+    count = max(count, 0)
+    require_size((count,))
+    return b.table((count,), _evenly_spaced, first, step, count, start.dtype)
+
+
+def _float_count(first: float, stop: float, step: float, dtype: DType) -> int:
+    # In float64, a float32 range from 0 to 0.3 by 0.1 could get one element more.
+    wide = np.promote_types(dtype, np.float32).type
+    return math.ceil(float((wide(stop) - wide(first)) / wide(step)))
+
+
+def _evenly_spaced(first: float, step: float, count: int, dtype: DType) -> Array:
+    return (first + np.arange(count) * step).astype(dtype)

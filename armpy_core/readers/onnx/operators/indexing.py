@@ -9,13 +9,14 @@ import numpy as np
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import along, counting, filled, one_of, widened
+from armpy_core.readers.onnx.operators.common import along, filled, one_of, widened
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import floor_mod
 from armpy_core.readers.shared.indexing import (
     gather_nd,
     insert_axis,
     move_axis,
+    positions,
     scatter_nd,
     slice_axes,
 )
@@ -36,7 +37,8 @@ def _gather(b: Lowering, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor
     size = x.shape[axis_of(axis, x.ndim)]
     b.check_indices(indices, -size, size)
     if indices.is_constant and indices.size == 1 and not x.is_constant:
-        axis, index = axis % x.ndim, indices.value.item() % size
+        axis, index = axis % x.ndim, indices.value.item()
+        index += size * (index < 0)
         part = slice_axes(b, x, {axis: slice(index, index + 1)})
         return b.reshape(part, shape=x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
     return b.gather(x, indices, axis=axis)
@@ -110,7 +112,7 @@ def _element_numbers(b: Lowering, x: Tensor, indices: Tensor, axis: int) -> Tens
         require(other == axis or count <= x.shape[other], "the indices are larger than the data")
         if other != axis and count > 1:
             numbers = b.add(
-                numbers, along(b, counting(count) * math.prod(x.shape[other + 1 :]), other, x.ndim)
+                numbers, along(b, b.mul(positions(b, count), math.prod(x.shape[other + 1 :])), other, x.ndim)
             )
     return numbers
 
@@ -129,13 +131,15 @@ def _tensor_scatter(
     require(axis, "the axis must not be the batch")
     capacity, length = cache.shape[axis], update.shape[axis]
     starts = b.constant([0], np.int64) if starts is None else starts
-    positions = b.add(along(b, starts, 0, axis + 1), counting(length))
+    places = b.add(along(b, starts, 0, axis + 1), positions(b, length))
     if one_of(mode, ("linear", "circular")) == "circular":
-        positions = floor_mod(b, positions, b.constant(capacity, np.int64))
+        places = floor_mod(b, places, b.constant(capacity, np.int64))
     else:
         b.check_indices(starts, 0, capacity - length + 1)
-    firsts = counting(math.prod(cache.shape[:axis])).reshape(*cache.shape[:axis], 1) * capacity
-    rows, width = b.add(positions, firsts), math.prod(cache.shape[axis + 1 :])
+    firsts = b.reshape(
+        b.mul(positions(b, math.prod(cache.shape[:axis])), capacity), shape=(*cache.shape[:axis], 1)
+    )
+    rows, width = b.add(places, firsts), math.prod(cache.shape[axis + 1 :])
     table = b.reshape(cache, shape=(firsts.size * capacity, width))
     table = b.scatter(table, b.reshape(rows, shape=[rows.size]), b.reshape(update, shape=(rows.size, width)))
     return b.reshape(table, shape=cache.shape)
@@ -150,10 +154,10 @@ def _reverse_sequence(
     steps, batch, *rest = x.shape
     require(lengths.shape == (batch,), "each sequence needs one length")
     b.check_indices(lengths, 0, steps + 1)
-    lengths, times = b.cast(lengths, dtype=np.int64), along(b, counting(steps), 0, 2)
+    lengths, times = b.cast(lengths, dtype=np.int64), along(b, positions(b, steps), 0, 2)
     sources = b.where(b.less(times, lengths), b.sub(b.sub(lengths, 1), times), times)
     y = b.gather(
-        b.reshape(x, shape=(steps * batch, *rest)), b.add(b.mul(sources, batch), counting(batch)), axis=0
+        b.reshape(x, shape=(steps * batch, *rest)), b.add(b.mul(sources, batch), positions(b, batch)), axis=0
     )
     return move_axis(b, y, 0, time_axis)
 
@@ -165,13 +169,13 @@ def _one_hot(b: Lowering, indices: Tensor, depth: Tensor, values: Tensor, *, axi
     indices = insert_axis(b, b.cast(indices, dtype=np.int64), axis)
     indices = b.where(b.less(indices, 0), b.add(indices, classes), indices)
     off, on = (slice_axes(b, b.reshape(values, shape=[2]), {0: slice(i, i + 1)}) for i in range(2))
-    return b.where(b.equal(indices, along(b, counting(classes), axis, indices.ndim)), on, off)
+    return b.where(b.equal(indices, along(b, positions(b, classes), axis, indices.ndim)), on, off)
 
 
 @operator("Trilu")
 def _trilu(b: Lowering, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     require(x.ndim >= 2, "the input needs two axes")
-    rows, columns = along(b, counting(x.shape[-2]), 0, 2), counting(x.shape[-1])
+    rows, columns = along(b, positions(b, x.shape[-2]), 0, 2), positions(b, x.shape[-1])
     edge = rows if k is None else b.add(rows, b.reshape(k, shape=()))
     kept = b.less_equal(edge, columns) if upper else b.less_equal(columns, edge)
     return b.where(kept, x, np.zeros((), x.dtype))

@@ -9,11 +9,12 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.ops.window import Window, halves
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.onnx.operators.common import along, counting, widened
+from armpy_core.readers.onnx.operators.common import along, widened
 from armpy_core.readers.onnx.operators.movement import flatten
 from armpy_core.readers.onnx.operators.reductions import sum_of_squares
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import log_softmax
+from armpy_core.readers.shared.indexing import positions
 from armpy_core.readers.shared.pooling import sum_pool
 
 
@@ -154,7 +155,7 @@ def _along_axis(name: str, formula: Callable[[Lowering, Tensor, int], Tensor]) -
 def _hardmax(b: Lowering, x: Tensor, axis: int) -> Tensor:
     if not x.size:
         return x
-    return b.equal(b.argmax(x, axis=axis), along(b, counting(x.shape[axis]), axis, x.ndim))
+    return b.equal(b.argmax(x, axis=axis), along(b, positions(b, x.shape[axis]), axis, x.ndim))
 
 
 _along_axis("Softmax", lambda b, x, axis: b.softmax(x, axis=axis))

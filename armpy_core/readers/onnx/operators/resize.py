@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armpy_core.errors import ModelError
-from armpy_core.graph import Array, Tensor
+from armpy_core.graph import Array, Tensor, derived_size, is_symbolic, same_size
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import (
@@ -45,8 +45,20 @@ class _Axis:
 
     size: int
     results: int
-    scale: np.float32
+    given_scale: np.float32 | None = None
     crop: tuple[float, float] = (0, 1)
+
+    @property
+    def scale(self) -> np.float32:
+        if self.given_scale is None:
+            return np.float32(self.results / self.size if self.size else 1)
+        return self.given_scale
+
+    @property
+    def changes(self) -> bool:
+        return not (
+            same_size(self.size, self.results) and self.given_scale in (None, 1) and self.crop == (0, 1)
+        )
 
     def sources(self, transformation: str) -> Array:
         """Each result's coordinate in the input.
@@ -98,31 +110,35 @@ def _resize(
     if transformation == "tf_crop_and_resize" and roi is not None and roi.size:
         crops = b.value(roi).reshape(2, len(plans)).T.tolist()
         plans = [replace(plan, crop=tuple(crop)) for plan, crop in zip(plans, crops, strict=True)]
-    changed = {
-        axis: plan
-        for axis, plan in zip(chosen, plans, strict=True)
-        if plan != _Axis(plan.size, plan.size, np.float32(1))
-    }
+    changed = {axis: plan for axis, plan in zip(chosen, plans, strict=True) if plan.changes}
     require(all(plan.size for plan in changed.values()), "an empty axis cannot be resized")
     # In channels-last order, a resize between two convolutions needs no transposes.
     is_image = x.ndim == 4 and changed.keys() <= {2, 3}
     y = channels_last(b, x) if is_image else x
     changed = {axis - is_image: plan for axis, plan in changed.items()}
-    sources = {axis: plan.sources(transformation) for axis, plan in changed.items()}
+
+    def sources(plan: _Axis, size: int, results: int) -> Array:
+        return replace(plan, size=size, results=results).sources(transformation)
+
+    def nearest(plan: _Axis, size: int, results: int) -> Array:
+        return _ROUNDINGS[one_of(nearest_mode, _ROUNDINGS)](sources(plan, size, results)).clip(0, size - 1)
+
+    def taps(plan: _Axis, stretch: float, size: int, results: int) -> tuple[Array, Array]:
+        kernel, radius = (_triangle, 1) if mode == "linear" else (partial(_cubic, a=cubic_coeff_a), 2)
+        return _taps(sources(plan, size, results), size, kernel, radius, stretch, exclude_outside)
 
     if one_of(mode, ("nearest", "linear", "cubic")) == "nearest":
-        rounded = _ROUNDINGS[one_of(nearest_mode, _ROUNDINGS)]
-        y = pick(b, y, {axis: rounded(at).clip(0, y.shape[axis] - 1) for axis, at in sources.items()})
+        y = pick(b, y, {axis: (plan.results, partial(nearest, plan)) for axis, plan in changed.items()})
     else:
-        kernel, radius = (_triangle, 1) if mode == "linear" else (partial(_cubic, a=cubic_coeff_a), 2)
         y = as_float(b, y)
         for axis, plan in changed.items():
             stretch = max(1, 1 / float(plan.scale)) if antialias and plan.results else 1
-            y = blend(b, y, axis, *_taps(sources[axis], plan.size, kernel, radius, stretch, exclude_outside))
+            y = blend(b, y, axis, plan.results, partial(taps, plan, stretch))
         y = b.cast(y if x.dtype.kind == "f" else b.round(y), dtype=x.dtype)
     if transformation == "tf_crop_and_resize":
-        for axis, at in sources.items():
-            outside = along(b, (at < 0) | (at > changed[axis].size - 1), axis, y.ndim)
+        for axis, plan in changed.items():
+            at = sources(plan, int(plan.size), int(plan.results))
+            outside = along(b, (at < 0) | (at > int(plan.size) - 1), axis, y.ndim)
             y = b.where(outside, b.cast(np.float32(extrapolation_value), dtype=y.dtype), y)
     return channels_first(b, y) if is_image else y
 
@@ -153,18 +169,22 @@ def _plan(
         after = ints_of(b, sizes)
         require(len(after) == len(before), "each axis needs one size")
         if one_of(policy, ("stretch", "not_larger", "not_smaller")) == "stretch":
-            return [
-                _Axis(size, results, np.float32(results / size if size else 1))
-                for size, results in zip(before, after, strict=True)
-            ]
+            return [_Axis(size, results) for size, results in zip(before, after, strict=True)]
         scale = (min if policy == "not_larger" else max)(np.divide(after, before).tolist())
         return [_Axis(size, int(size * scale + 0.5), np.float32(scale)) for size in before]
     if scales is None or scales.shape != (len(before),):
         raise ModelError("each axis needs one scale or one size")
     require((b.value(scales) > 0).all(), "scales must be positive")
-    # In float32, as the scales are: 0.7 times 10 is then 7, and not just under it.
     factors = b.value(scales).astype(np.float32)
-    return [_Axis(size, int(scale * size), scale) for size, scale in zip(before, factors, strict=True)]
+    return [_Axis(size, _scaled(size, scale), scale) for size, scale in zip(before, factors, strict=True)]
+
+
+def _scaled(size: int, scale: np.float32) -> int:
+    """In float32, as the scales are: 0.7 times 10 is then 7, and not just under it."""
+    if is_symbolic(size):
+        is_exact = scale.is_integer() and size * int(scale) <= 2**24
+        return size * int(scale) if is_exact else derived_size(_scaled, size, scale)
+    return int(scale * size)
 
 
 def _triangle(distance: Array) -> Array:

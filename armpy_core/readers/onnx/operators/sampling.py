@@ -16,7 +16,6 @@ from armpy_core.readers.onnx.operators.common import (
     along,
     channels_first,
     channels_last,
-    counting,
     one_of,
     widened,
 )
@@ -24,7 +23,7 @@ from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.onnx.operators.windows import window_of
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.convolution import conv_nd
-from armpy_core.readers.shared.indexing import move_axis, split
+from armpy_core.readers.shared.indexing import move_axis, positions, split
 
 _MODES = {
     "nearest": "nearest",
@@ -103,7 +102,7 @@ def _interpolate(b: Lowering, image: Tensor, taps: Sequence[Sequence[_Tap]]) -> 
     require(math.prod(map(len, taps)) <= 256, "the image has too many axes")
     terms = []
     for corner in itertools.product(*taps):
-        rows, inside = along(b, counting(batch), 0, len(points)), []
+        rows, inside = along(b, positions(b, batch), 0, len(points)), []
         for size, tap in zip(sizes, corner, strict=True):
             confined = clamp(b, tap.position, 0, size - 1)
             rows = b.add(b.mul(rows, size), b.cast(confined, dtype=np.int64))

@@ -24,7 +24,8 @@ from armpy_cl.codegen.views import (
     view,
     view_of,
 )
-from armpy_core.backend import Node, Tensor
+from armpy_cl.sizes import is_multiple
+from armpy_core.backend import Node, Tensor, same_size
 
 if TYPE_CHECKING:
     from armpy_cl.codegen.kernel import Kernel
@@ -108,7 +109,7 @@ class Expression:
             return self._choose(node, index)
         node, operands = shortened(node, self._producers), []
         for x in node.inputs:
-            needs_view = x.size != tensor.size and not (x.size == 1 and x.is_constant)
+            needs_view = not same_size(x.size, tensor.size) and not (x.size == 1 and x.is_constant)
             operands.append(
                 self.value(
                     x, followed_by(index, broadcast_view(x.shape, tensor.shape)) if needs_view else index
@@ -155,7 +156,7 @@ class Expression:
         if self._lanes > 1 and self.address(in_indices).step != 0:
             code = self._load(data, address, [f"{offset}.s{i:x}" for i in range(self._lanes)])
         else:
-            aligned = address.aligned and inner % self._lanes == 0
+            aligned = address.aligned and is_multiple(inner, self._lanes)
             first = offset if self._lanes == 1 else f"{offset}.s0"
             code = self._load(data, Address(f"{address.code} + {first}", address.step, aligned))
         return self._define(ctype(data.dtype, self._lanes), code)
@@ -170,14 +171,19 @@ class Expression:
             in_box = followed_by(index, view(zip(shape, strides, strict=True), offset))
             conditions, lanes_inside = [], ""
             for axis, (start, size) in enumerate(zip(corner, x.shape, strict=True)):
-                if size == shape[axis]:
+                if same_size(size, shape[axis]):
                     continue
                 at = self.address(followed_by(index, digit_view(shape, axis)))
                 within, count = f"{at.code} - {number(start)}", number(size)
                 if (
                     t.lanes == 1
                     or at.step == 0
-                    or (at.step == 1 and at.aligned and not (start % t.lanes or size % t.lanes))
+                    or (
+                        at.step == 1
+                        and at.aligned
+                        and is_multiple(start, t.lanes)
+                        and is_multiple(size, t.lanes)
+                    )
                 ):
                     conditions.append(f"(uint)({within}) < (uint){count}")
                 elif (
@@ -249,9 +255,11 @@ class Expression:
         if lanes == 1 or not parts[-1]:
             return Address(code, 0, False)
         (size, step), others = parts[-1][-1], [dim for part in parts for dim in part][:-1]
-        if size % lanes and len(parts[-1]) > 1:
+        if not is_multiple(size, lanes) and len(parts[-1]) > 1:
             return Address(code, None, False)
-        return Address(code, step, not any(n % lanes for n in (size, first.offset, *(s for _, s in others))))
+        return Address(
+            code, step, all(is_multiple(n, lanes) for n in (size, first.offset, *(s for _, s in others)))
+        )
 
     def _later_address(self, index: Index) -> Address:
         earlier, last = self.address(index[:-1]), index[-1]
@@ -260,13 +268,13 @@ class Expression:
             return Address(code, 0, False)
         size, step = last.dims[-1]
         stays_in_one_dim = earlier.step == 1 and (
-            len(last.dims) == 1 or (earlier.aligned and size % self._lanes == 0)
+            len(last.dims) == 1 or (earlier.aligned and is_multiple(size, self._lanes))
         )
         return Address(code, step if stays_in_one_dim else None, False)
 
     def _sum(self, coordinates: Sequence[tuple[str, Dims]], offset: int) -> str:
         kernel = self._kernel
-        terms = [kernel.number(offset)] if offset else []
+        terms = [] if same_size(offset, 0) else [kernel.number(offset)]
         for name, dims in coordinates:
             extents = contiguous_strides([size for size, _ in dims])
             for i, ((size, stride), extent) in enumerate(zip(dims, extents, strict=True)):

@@ -14,7 +14,8 @@ from armpy_cl.codegen.expression import Expression
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import CType, ctype
 from armpy_cl.codegen.views import View, identity
-from armpy_core.backend import Array, Tensor
+from armpy_cl.sizes import is_fixed
+from armpy_core.backend import Array, Size, Tensor, typical_size
 
 MOST_ARGUMENT_BYTES = 1024  # All that a device need take.
 
@@ -62,6 +63,8 @@ class Launch(NamedTuple):
     groups: tuple[int, ...]
     group_size: int
     rounds: int = 1
+    ints: tuple[int, ...] = ()  # The last of the numbers, from the byte `ints_at` on. They may be symbolic.
+    ints_at: int = 0
 
     @property
     def argument_bytes(self) -> int:
@@ -86,7 +89,7 @@ class Kernel:
     def sizes(self, compiled_in: bool = False, /, **sizes: int) -> None:
         """Name ints for the template. They are arguments, so that a new size needs no new program."""
         if compiled_in:
-            self._constants.update(sizes)
+            self._constants.update({name: int(value) for name, value in sizes.items()})
         else:
             for name, value in sizes.items():
                 self._numbers["int", name] = value
@@ -144,20 +147,24 @@ class Kernel:
     ) -> Launch:
         """Work-groups are one-dimensional. `settings` are the template's variables."""
         # With the wide ones first, no compiler puts padding between them.
-        numbers = sorted(self._numbers, key=lambda number: number[0] not in ("long", "ulong", "double"))
+        wide_first = sorted(self._numbers, key=lambda number: number[0] not in ("long", "ulong", "double"))
+        numbers = sorted(wide_first, key=lambda number: number[0] == "int")
         layout = "".join([_STRUCT_CODES[declared] for declared, _ in numbers])
-        packed = struct.pack(f"={layout}", *map(self._numbers.__getitem__, numbers))
+        values: list[Any] = [self._numbers[number] for number in numbers]
+        packed = struct.pack(f"={layout}", *map(typical_size, values))
+        ints = tuple(values[len(values) - layout.count("i") :])
         source = Source(
             template,
-            tuple(settings.items()),
+            tuple((name, int(x) if isinstance(x, Size) else x) for name, x in settings.items()),
             tuple(self._pointers),
             tuple(numbers),
             tuple(self._constants.items()),
             tuple(self._helpers),
             tuple(self._functions),
         )
+        padded, buffers = packed + bytes(-len(packed) % 8), tuple(self._pointers.values())
         return Launch(
-            source, tuple(self._pointers.values()), packed + bytes(-len(packed) % 8), groups, group_size
+            source, buffers, padded, groups, int(group_size), ints=ints, ints_at=len(packed) - 4 * len(ints)
         )
 
     def helper(self, name: str, t: CType) -> str:
@@ -179,7 +186,7 @@ class Kernel:
         return name
 
     def stride(self, value: int) -> str:
-        return str(value) if value in (0, 1) else self.number(value)
+        return str(value) if is_fixed(value) and value in (0, 1) else self.number(value)
 
     def scalar(self, value: Array, name: str = "") -> str:
         t, name = ctype(value.dtype), name or f"c{len(self._numbers)}"

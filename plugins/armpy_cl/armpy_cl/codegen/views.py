@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from armpy_core.backend import Node
+from armpy_cl.sizes import is_multiple
+from armpy_core.backend import Node, same_size
 
 Dims: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -21,7 +23,7 @@ class View(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
-        return not self.offset and (not self.dims or (len(self.dims) == 1 and self.dims[0][1] == 1))
+        return not self.offset and (not self.dims or (len(self.dims) == 1 and same_size(self.dims[0][1], 1)))
 
     def split(self, sizes: Sequence[int]) -> list[Dims] | None:
         """The dims that belong to each of the coordinates with these sizes, if they part cleanly."""
@@ -29,9 +31,11 @@ class View(NamedTuple):
         for wanted in reversed(sizes):
             part: Dims = ()
             while wanted > 1:
+                if not dims:
+                    return None
                 size, stride = dims.pop()
-                if wanted % size:
-                    if size % wanted:
+                if not is_multiple(wanted, size):
+                    if not is_multiple(size, wanted):
                         return None
                     dims.append((size // wanted, stride * wanted))
                     size = wanted
@@ -49,29 +53,30 @@ class View(NamedTuple):
 
     def then(self, inner: View) -> View | None:
         """The one view that does this and then `inner`, if there is one."""
-        if self.is_identity and math.prod(s for s, _ in self.dims) == math.prod(s for s, _ in inner.dims):
+        if self.is_identity and same_size(*(math.prod(s for s, _ in each.dims) for each in (self, inner))):
             return inner
         sizes = [size for size, _ in inner.dims]
         extents = contiguous_strides(sizes)
         if not 0 <= self.offset < math.prod(sizes):
             return None
-        lowest = [self.offset // extent % size for extent, size in zip(extents, sizes, strict=True)]
+        lowest = [_digit(self.offset, extent, size) for extent, size in zip(extents, sizes, strict=True)]
         highest = lowest.copy()
         offset = inner.offset + sum(digit * s for digit, (_, s) in zip(lowest, inner.dims, strict=True))
         pending, dims = list(self.dims), []
         while pending:
             size, stride = pending.pop()
             if stride:
-                place = next((i for i, extent in enumerate(extents) if extent <= abs(stride)), None)
-                if place is None or stride % extents[place]:
+                place = next((i for i, extent in enumerate(extents) if is_multiple(stride, extent)), None)
+                if place is None:
                     return None
                 step = stride // extents[place]
                 if abs(step) * (size - 1) >= sizes[place]:
                     # It runs over into the next digit, so it must be whole rounds of this one.
+                    round_size = sizes[place] // abs(step)
                     if (
-                        sizes[place] % step
-                        or size % (round_size := sizes[place] // abs(step))
+                        not is_multiple(sizes[place], step)
                         or round_size < 2
+                        or not is_multiple(size, round_size)
                     ):
                         return None
                     pending.append((size // round_size, stride * round_size))
@@ -84,13 +89,19 @@ class View(NamedTuple):
         return view(reversed(dims), offset)
 
 
+def _digit(index: int, extent: int, size: int) -> int:
+    """`index // extent % size`, in as simple a formula as may be."""
+    digit = index // extent if index >= extent else 0
+    return digit % size if digit >= size else digit
+
+
 def view(dims: Iterable[tuple[int, int]], offset: int = 0) -> View:
     """The view with the fewest dims that does the same."""
     merged: list[tuple[int, int]] = []
     for size, stride in dims:
         if size == 1:
             continue
-        if merged and merged[-1][1] == size * stride:
+        if merged and same_size(merged[-1][1], size * stride):
             size *= merged.pop()[0]
         merged.append((size, stride))
     return View(tuple(merged), offset)
@@ -135,7 +146,7 @@ def view_of(node: Node) -> View:
         return transposed_view(source, node.attrs["perm"])
     strides = contiguous_strides(source)
     offset = sum(start * stride for start, stride in zip(node.attrs["starts"], strides, strict=True))
-    return view(zip(shape, map(int.__mul__, node.attrs["steps"], strides), strict=True), offset)
+    return view(zip(shape, map(operator.mul, node.attrs["steps"], strides), strict=True), offset)
 
 
 def strides_of(index: View, shape: Sequence[int]) -> list[int]:

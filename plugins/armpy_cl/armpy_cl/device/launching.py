@@ -7,6 +7,7 @@ database on disk, which is slow and may be damaged.
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
@@ -14,7 +15,9 @@ from functools import partial
 
 import pyopencl as cl
 
+from armpy_cl.sizes import is_fixed
 from armpy_core import BackendError
+from armpy_core.backend import Sizes, same_size, typical_size
 
 LIBRARY_PATH: str = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
 _library = ctypes.CDLL(LIBRARY_PATH)
@@ -25,7 +28,7 @@ _POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
 
 
 class Launcher:
-    """One kernel with all that its launch needs. It keeps none of its buffers alive."""
+    """One kernel with all that its launch needs. It keeps only the buffers that it `hold`s alive."""
 
     def __init__(self, program: cl.Program, name: str) -> None:
         status = c_int()
@@ -35,7 +38,7 @@ class Launcher:
         )
         check(status.value)
         self._launch: tuple[object, ...] = ()
-        self._rounds, self._offset = 1, (c_size_t * 0)()
+        self._held: dict[int, cl.Buffer] = {}
 
     def __del__(self) -> None:
         if self._kernel:
@@ -49,28 +52,68 @@ class Launcher:
 
     def aim(
         self,
-        buffers: Sequence[cl.Buffer],
+        buffers: Sequence[cl.Buffer | None],
         numbers: bytes,
         groups: Sequence[int],
         group_size: int,
         rounds: int = 1,
     ) -> Launcher:
-        """`numbers`, if there are any, are the last argument."""
+        """`numbers`, if there are any, are the last argument. A buffer that is None comes through `hold`."""
         for i, buffer in enumerate(buffers):
-            check(_library.clSetKernelArg(self._kernel, i, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+            if buffer is not None:
+                self._set_buffer(i, buffer)
+        self._numbers = ctypes.create_string_buffer(numbers, len(numbers))
+        self._numbers_argument = self._kernel, len(buffers), c_size_t(len(numbers)), self._numbers
         if numbers:
-            check(_library.clSetKernelArg(self._kernel, len(buffers), c_size_t(len(numbers)), numbers))
-        groups = groups if rounds == 1 else (*groups, 1)
-        sizes, (first, *others) = c_size_t * len(groups), groups
-        self._rounds, self._offset = rounds, sizes()
-        ranges = sizes(first * group_size, *others), sizes(group_size, *[1] * len(others))
-        self._launch = (self._kernel, len(groups), None if rounds == 1 else self._offset, *ranges, 0, None)
+            check(_library.clSetKernelArg(*self._numbers_argument))
+        self._is_repeated = not same_size(rounds, 1)
+        first, *others = (*groups, 1) if self._is_repeated else groups
+        sizes = c_size_t * (1 + len(others))
+        self._extents, self._rounds_wanted = (first * group_size, *others), rounds
+        self._rounds, self._offset = typical_size(rounds), sizes()
+        self._range = sizes(*map(typical_size, self._extents))
+        ranges = self._range, sizes(group_size, *[1] * len(others))
+        self._launch = (
+            self._kernel,
+            1 + len(others),
+            self._offset if self._is_repeated else None,
+            *ranges,
+            0,
+            None,
+        )
         return self
+
+    def resizer(self, ints: tuple[int, ...], offset: int) -> Callable[[Sizes], None]:
+        """A function that puts a run's values in place of symbolic sizes: in the range, and in the `ints`
+        that the numbers have from a byte `offset` on.
+        """
+        pack = partial(struct.Struct(f"={len(ints)}i").pack_into, self._numbers, offset)
+        set_numbers = partial(_library.clSetKernelArg, *self._numbers_argument)
+        extents, into = self._extents, self._range
+        rounds = None if is_fixed(self._rounds_wanted) else self._rounds_wanted
+
+        def resize(sizes: Sizes) -> None:
+            into[:] = sizes[extents]
+            pack(*sizes[ints])
+            if ints and (status := set_numbers()):
+                check(status)
+            if rounds is not None:
+                self._rounds = sizes[rounds]
+
+        return resize
+
+    def hold(self, place: int, buffer: cl.Buffer) -> None:
+        """Make it an argument, and keep it alive for as long as it is."""
+        if self._held.get(place) is not buffer:
+            self._set_buffer(place, buffer)
+            self._held[place] = buffer
 
     def enqueuer(self, queue: c_void_p) -> Callable[[], int]:
         """It returns a status for `check`, and runs no Python code, which would slow each launch."""
         enqueue = partial(_enqueue, queue, *self._launch, None)
-        return enqueue if self._rounds == 1 else lambda: max((enqueue() for _ in self._each_round()), key=abs)
+        if self._is_repeated:
+            return lambda: max((enqueue() for _ in self._each_round()), key=abs)
+        return enqueue
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
         event = c_void_p()
@@ -81,6 +124,9 @@ class Launcher:
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         """One for each round."""
         return [self.enqueue_with_event(queue) for _ in self._each_round()]
+
+    def _set_buffer(self, place: int, buffer: cl.Buffer) -> None:
+        check(_library.clSetKernelArg(self._kernel, place, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
 
     def _each_round(self) -> Iterator[None]:
         for number in range(self._rounds):

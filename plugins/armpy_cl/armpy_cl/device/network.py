@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,6 +55,11 @@ class ClDevice(Device):
         self.hardware.prepare_probes(self)
         return self._choose(self.hardware.target)
 
+    @cached_property
+    def target_of_plans(self) -> Target:
+        """It keeps to one packing of each weight. Tuning tries others, and so has the plain target."""
+        return replace(self.target, packings=weakref.WeakKeyDictionary())
+
     def program(self, launch: Launch) -> Program:
         key, programs = (launch.source, launch.group_size), self.hardware.programs
         if key not in self._programs:
@@ -98,7 +104,7 @@ class ClDevice(Device):
             with suppress(Exception):
                 if node:
                     del self.upcoming[node]
-                    launches += launches_of(node, self.target)
+                    launches += launches_of(node, self.target_of_plans)
         texts = {}
         for source in dict.fromkeys(launch.source for launch in launches):
             name = self._name_of(source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_void_p
 from functools import cached_property
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
     from armpy_cl.device.workload import KernelWorkload
 
 
+_ROOMY_BYTES = 1 << 20
+
+
 class Queue(Allocator):
     def __init__(self, device: ClDevice) -> None:
         self.hardware, self._cores = device.hardware, device.cores
@@ -26,7 +28,7 @@ class Queue(Allocator):
         # Launches are aimed at this, so they follow when a failed queue is replaced.
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
-        self._scratch: list[cl.Buffer] = []
+        self._scratch: dict[int, cl.Buffer] = {}
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.hardware.context, cl.mem_flags.READ_WRITE, nbytes)
@@ -40,6 +42,11 @@ class Queue(Allocator):
 
     def read(self, handle: cl.Buffer, array: Array) -> None:
         self._transfers.append(cl.enqueue_copy(self.queue, array, handle, is_blocking=False))
+
+    def copy(self, handle: cl.Buffer, block: cl.Buffer, offset: int, nbytes: int) -> None:
+        self._transfers.append(
+            cl.enqueue_copy(self.queue, block, handle, byte_count=nbytes, dst_offset=offset)
+        )
 
     def finish(self) -> None:
         """A driver may end commands with an error, and yet say that the queue has finished well.
@@ -67,12 +74,12 @@ class Queue(Allocator):
         self._transfers.clear()
         self._scratch.clear()
 
-    def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
-        """Buffers for what a workload hands from launch to launch. All workloads of the queue share them."""
-        for i, nbytes in enumerate(sizes):
-            if i == len(self._scratch) or self._scratch[i].size < nbytes:
-                self._scratch[i : i + 1] = [self.allocate(nbytes)]
-        return self._scratch[: len(sizes)]
+    def scratch(self, number: int, nbytes: int, roomy: bool = False) -> cl.Buffer:
+        """A buffer for what a workload hands from launch to launch. All workloads of the queue share them."""
+        if number not in self._scratch or self._scratch[number].size < nbytes:
+            room = min(max(2 * nbytes, _ROOMY_BYTES), self.hardware.device.max_mem_alloc_size)
+            self._scratch[number] = self.allocate(room if roomy else nbytes)
+        return self._scratch[number]
 
     def measure(self, workload: Workload) -> float:
         self.finish()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import pyopencl as cl
@@ -13,16 +14,24 @@ from armpy_cl.device.launching import Launcher, check
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
+from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
 from armpy_core import UnsupportedError
-from armpy_core.backend import Node, Tensor, Workload
+from armpy_core.backend import Node, Sizes, Tensor, Workload
+
+
+class Growing(NamedTuple):
+    """Memory whose size is symbolic: `buffer(n)` gives at least n bytes, anew only when it must."""
+
+    buffer: Callable[[int], cl.Buffer]
+    nbytes: int
 
 
 class Compiled(NamedTuple):
     """An int among the `buffers` is the place of a handle among the inputs and outputs."""
 
     program: Program
-    buffers: list[int | cl.Buffer]
+    buffers: list[int | cl.Buffer | Growing]
     launch: Launch
 
 
@@ -33,7 +42,10 @@ class KernelWorkload(Workload):
         self._handles = handles  # A kernel does not keep its buffers alive.
         self._launchers = [
             Launcher(program.program, program.kernel_name).aim(
-                [handles[each] if isinstance(each, int) else each for each in buffers],
+                [
+                    handles[x] if isinstance(x, int) else None if isinstance(x, Growing) else x
+                    for x in buffers
+                ],
                 launch.numbers,
                 launch.groups,
                 launch.group_size,
@@ -41,11 +53,24 @@ class KernelWorkload(Workload):
             )
             for program, buffers, launch in compiled
         ]
+        self._resizers: list[Callable[[Sizes], None]] = []
         self._enqueuers = [launcher.enqueuer(queue.pointer) for launcher in self._launchers]
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
         return KernelWorkload(self._queue, self.compiled, handles)
+
+    def resize(self, sizes: Sizes) -> None:
+        if not self._resizers:
+            resizers: list[Callable[[Sizes], None]] = []
+            for launcher, (_, buffers, launch) in zip(self._launchers, self.compiled, strict=True):
+                resizers.append(launcher.resizer(launch.ints, launch.ints_at))
+                resizers += [
+                    partial(_grow, launcher, i, x) for i, x in enumerate(buffers) if isinstance(x, Growing)
+                ]
+            self._resizers = resizers
+        for resizer in self._resizers:
+            resizer(sizes)
 
     def run(self) -> None:
         for enqueue in self._enqueuers:
@@ -54,6 +79,10 @@ class KernelWorkload(Workload):
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
+
+
+def _grow(launcher: Launcher, place: int, memory: Growing, sizes: Sizes) -> None:
+    launcher.hold(place, memory.buffer(sizes[memory.nbytes]))
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
@@ -69,13 +98,23 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
     between = [x for x in tensors if not x.is_constant and x not in places]
     if not all(map(device.hardware.holds, between)):
         raise UnsupportedError("it needs more scratch memory than one buffer of the device holds")
-    scratch = dict(zip(between, queue.scratch([x.info.nbytes for x in between]), strict=True))
 
-    def resolved(memory: Memory) -> int | cl.Buffer:
+    def resolved(memory: Memory) -> int | cl.Buffer | Growing:
         if isinstance(memory, Zeros):
-            return device.zeros(memory.nbytes)
+            return (
+                device.zeros(memory.nbytes)
+                if is_fixed(memory.nbytes)
+                else Growing(device.zeros, memory.nbytes)
+            )
+        if isinstance(memory, Tensor) and memory in places:
+            return places[memory]
         if isinstance(memory, Tensor) and not memory.is_constant:
-            return places[memory] if memory in places else scratch[memory]
+            nbytes, number = memory.info.nbytes, between.index(memory)
+            return (
+                queue.scratch(number, nbytes)
+                if is_fixed(nbytes)
+                else Growing(partial(queue.scratch, number, roomy=True), nbytes)
+            )
         return device.constant(memory)
 
     return [

@@ -13,7 +13,7 @@ from armpy_cl.codegen.views import VIEW_OPS, identity, view_of
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS
 from armpy_cl.kernels.maps import MOST_PARTS
 from armpy_core import Graph
-from armpy_core.backend import Node, Tensor, fuse, is_elementwise
+from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size, typical_size
 
 # These bound a kernel's arguments, of which a device need take only 1,024 bytes.
 _MOST_NODES = 96
@@ -75,7 +75,12 @@ def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: 
         is_lookup = node.op == "gather" and node.inputs[0].is_constant and node.inputs[0].ndim == 1
         fits = node.op == "reshape" or is_lookup or is_elementwise(node)
         operands += sum(x not in made and _is_addressed(x) for x in node.inputs)
-        if not fits or node in claimed or node.output.size != anchor.output.size or operands > _MOST_OPERANDS:
+        if (
+            not fits
+            or node in claimed
+            or not same_size(node.output.size, anchor.output.size)
+            or operands > _MOST_OPERANDS
+        ):
             break
         members.append(node)
         made.add(node.output)
@@ -156,7 +161,9 @@ class _Kernel:
             node.op in VIEW_OPS and len(self._members) > 1 and not self._is_exclusive(node.output)
         )
         for x in node.inputs:
-            is_repeated = 1 < x.size < node.output.size and node.op not in _READ_ONCE
+            is_repeated = (
+                1 < typical_size(x.size) < typical_size(node.output.size) and node.op not in _READ_ONCE
+            )
             if is_shared_view or is_repeated or node.op in _READ_OFTEN or len(node.inputs) > MOST_PARTS:
                 self._views_only.add(x)
             if producer := self._graph.producer(x):

@@ -10,6 +10,7 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import broadcast_view, transposed_view
+from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Node
 
@@ -44,7 +45,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
     mma = target.matrix_units and target.half_storage and target.largest_group >= _MMA_THREADS
     mma = mma and not (depth % 16 or value_depth % 16)
     lanes = 8 if mma else 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
-    mask_lanes = 2 if mma and keys % 2 == 0 else 1
+    mask_lanes = 2 if mma and is_multiple(keys, 2) else 1
 
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
@@ -85,7 +86,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
         settings["mask_lanes"] = mask_lanes
         return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), _MMA_THREADS, **settings)]
     kernel.helper("exp", ctype(np.float32))
-    sizes = "x".join(str(ceil_power_of_two(size)) for size in (heads, queries, keys))
+    sizes = "x".join(str(ceil_power_of_two(roughly(size))) for size in (heads, queries, keys))
     tile = target.choose(f"attention {sizes} of {depth}, {value_depth}", _tiles(node, target))
     groups = (ceil_div(queries, tile.rows), heads)
     return [kernel.launch("attention_gpu", groups, tile.threads, lanes=lanes, **settings, **tile._asdict())]
@@ -95,6 +96,7 @@ def _tiles(node: Node, target: Target) -> list[Tile]:
     """Those that fit, first the largest that still gives every compute unit a work-group."""
     q, _, v = node.inputs[:3]
     depth, value_depth = q.shape[-1] + 8, v.shape[-1] + 4
+    heads, queries = roughly(math.prod(q.shape[:-2])), roughly(q.shape[-2])
     group_sizes = dict.fromkeys(map(target.group_size, (128, 64)))
     tiles = [
         tile
@@ -105,6 +107,6 @@ def _tiles(node: Node, target: Target) -> list[Tile]:
     ]
 
     def idle_units(tile: Tile) -> int:
-        return max(target.compute_units - math.prod(q.shape[:-2]) * ceil_div(q.shape[-2], tile.rows), 0)
+        return max(target.compute_units - heads * ceil_div(queries, tile.rows), 0)
 
-    return sorted(tiles, key=lambda tile: (tile.rows >= 2 * max(q.shape[-2], 8), idle_units(tile)))
+    return sorted(tiles, key=lambda tile: (tile.rows >= 2 * max(queries, 8), idle_units(tile)))

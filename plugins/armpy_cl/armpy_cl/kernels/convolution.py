@@ -7,6 +7,7 @@ from armpy_cl.kernels import windows, winograd
 from armpy_cl.kernels.matmul import plan_product
 from armpy_cl.kernels.product import Left, Product, Right
 from armpy_cl.target import Target
+from armpy_core.backend import same_size
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
@@ -27,7 +28,9 @@ def as_product(region: Region) -> Product:
     a_image, a_line, a_row, a_channel = strides_of(index, x.shape)
     window = {**windows.sizes(node), "a_image": a_image, "a_line": a_line}
     is_pointwise = (
-        inner == channels and x.shape[:3] == node.output.shape[:3] and not any(map(any, node.attrs["pads"]))
+        inner == channels
+        and same_size(x.shape[:3], node.output.shape[:3])
+        and not any(map(any, node.attrs["pads"]))
     )
     flat = index.strides((rows, x.shape[3])) if is_pointwise else None
     left = Left(

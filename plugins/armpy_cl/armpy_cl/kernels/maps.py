@@ -2,9 +2,10 @@
 
 from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
+from armpy_cl.sizes import larger
 from armpy_cl.target import Target, ceil_div
 from armpy_core import TensorInfo
-from armpy_core.backend import Node, Tensor, is_elementwise
+from armpy_core.backend import Node, Tensor, is_elementwise, same_size
 
 MOST_PARTS = 8
 ELEMENTS_PER_CPU_ITEM = 4096
@@ -32,7 +33,10 @@ def launch(region: Region, output: Tensor, target: Target) -> Launch:
     kernel.writer("compute", None, output, {"row": rows, "col": width}, lanes)
     threads = target.group_size(256)
     if target.cpu_schedule:
-        pieces, rows_per_item = max(width // ELEMENTS_PER_CPU_ITEM, 1), max(ELEMENTS_PER_CPU_ITEM // width, 1)
+        pieces, rows_per_item = (
+            larger(width // ELEMENTS_PER_CPU_ITEM, 1),
+            larger(ELEMENTS_PER_CPU_ITEM // width, 1),
+        )
         cols_per_item = ceil_div(width, pieces * lanes) * lanes
         kernel.sizes(rows_per_item=rows_per_item, cols_per_item=cols_per_item)
         groups: tuple[int, ...] = (ceil_div(width, cols_per_item), ceil_div(rows, rows_per_item))
@@ -45,7 +49,7 @@ def _row_width(region: Region, output: Tensor) -> int:
     """All of the tensor where nothing moves or broadcasts; else its last axis, along which strides hold."""
     is_flat = all(
         (node.op == "reshape" or is_elementwise(node))
-        and all(x.size in (1, output.size) for x in node.inputs)
+        and all(x.size == 1 or same_size(x.size, output.size) for x in node.inputs)
         for node in region.producers.values()
     )
     return output.size if is_flat else next((size for size in reversed(output.shape) if size > 1), 1)

@@ -9,7 +9,7 @@ from armpy_cl.kernels import convolution, matmul, product_gpu, windows
 from armpy_cl.kernels.leads import Lead
 from armpy_cl.kernels.product import Product
 from armpy_cl.target import Target
-from armpy_core.backend import Tensor
+from armpy_core.backend import Tensor, same_size
 
 
 class Launches(NamedTuple):
@@ -24,8 +24,10 @@ def joined(lead: Lead, region: Region, target: Target) -> Product | None:
     if (node.op == "conv2d" and windows.is_depthwise(node)) or _epilogue_reads(region, operand):
         return None
     p = (matmul if node.op == "matmul" else convolution).as_product(region)
-    is_rows = p.batch == 1 and not p.window and p.a.channel == 1 and (p.a.row == p.inner or p.rows == 1)
-    if not (is_rows and p.a.memory is operand and p.rows * p.inner == operand.size):
+    is_rows = (
+        p.batch == 1 and not p.window and p.a.channel == 1 and (same_size(p.a.row, p.inner) or p.rows == 1)
+    )
+    if not (is_rows and p.a.memory is operand and same_size(p.rows * p.inner, operand.size)):
         return None
     p = replace(p, lead=lead)
     return p if product_gpu.takes_lead(p, target) else None

@@ -15,7 +15,7 @@ from armpy_cl.codegen.views import View
 from armpy_cl.kernels.leads import Lead
 from armpy_cl.target import ceil_power_of_two
 from armpy_core import TensorInfo
-from armpy_core.backend import Array, Tensor
+from armpy_core.backend import Array, Tensor, same_size, typical_size
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,15 @@ class Product:
     @property
     def name(self) -> str:
         """The problem, for tuning. Similar numbers of rows share a name."""
-        rows = f"{self.batch}x{ceil_power_of_two(self.rows)}"
-        inner = f"{self.inner // self.channels}x{self.channels}"
+        batch, rows, columns, channels = map(
+            typical_size, (self.batch, self.rows, self.columns, self.channels)
+        )
+        outer, inner = (
+            f"{batch}x{ceil_power_of_two(rows)}x{columns}",
+            f"{typical_size(self.inner) // channels}x{channels}",
+        )
         after = f" after a {self.lead.form.kind} of {self.lead.steps}" if self.lead else ""
-        return f"product {self.a.memory.dtype} {rows}x{self.columns} over {inner}{after}"
+        return f"product {self.a.memory.dtype} {outer} over {inner}{after}"
 
     def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:
         """A kernel with all parameters but B. Sizes that only weights decide may be compiled in."""
@@ -93,7 +98,7 @@ class Product:
             shapes_compiled_in, columns=self.columns, channels=self.channels, inner=self.inner, **of_weights
         )
         kernel.sizes(rows=self.rows, a_row=self.a.row, **window)
-        kernel.sizes(self.a.channel == 1, a_channel=self.a.channel)
+        kernel.sizes(same_size(self.a.channel, 1), a_channel=self.a.channel)
         if not self.lead:
             kernel.pointer("a", self.a.memory)
         kernel.mapping("a_batch", self.a.batch, self.batch)

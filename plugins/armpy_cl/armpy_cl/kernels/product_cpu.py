@@ -1,5 +1,6 @@
 """The CPU schedule of a product: register tiles over packed panels."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,8 +10,9 @@ import numpy as np
 from armpy_cl.codegen.kernel import Launch, Packed, Zeros
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.product import Product
+from armpy_cl.sizes import is_fixed, larger, smaller
 from armpy_cl.target import Target, ceil_div
-from armpy_core.backend import Array, Tensor
+from armpy_core.backend import Array, Tensor, derived_size, typical_size
 
 _CACHE_LINE = 64
 _FEW_CHANNELS = 4  # An image's. A loop over so few is worth a program of its own, which unrolls it.
@@ -24,7 +26,10 @@ class Tile(NamedTuple):
 
 def plan(p: Product, target: Target) -> list[Launch]:
     t = ctype(p.dtype, target.lanes(p.columns, p.dtype))
-    tile = target.choose(f"{p.name} in vectors", _tiles(p, t.lanes, target))
+    tiles, kind = _tiles(p, t.lanes, target), (p.b.form, t.lanes)
+    vectors = target.packing(p.b.tensor, kind)
+    tile = target.choose(f"{p.name} in vectors", [each for each in tiles if vectors in (None, each.vectors)])
+    target.packing(p.b.tensor, kind, tile.vectors)
     width = tile.vectors * t.lanes
     panels, few_channels = ceil_div(p.columns, width), bool(p.window) and p.channels <= _FEW_CHANNELS
     shorts = target.multiplies_shorts(p.a.memory, p.b.tensor, p.dtype, t.lanes)
@@ -42,17 +47,20 @@ def plan(p: Product, target: Target) -> list[Launch]:
     kernel.pointer("b", b)
     if p.window:
         kernel.pointer(
-            "zeros", Zeros(p.channels * max(p.a.channel, 1) * p.a.memory.dtype.itemsize), p.a.memory.dtype
+            "zeros", Zeros(p.channels * larger(p.a.channel, 1) * p.a.memory.dtype.itemsize), p.a.memory.dtype
         )
 
-    block_rows = _block_rows(p, tile, panels, target)
+    row_bytes = (p.channels + p.columns // 4) * p.dtype.itemsize
+    block_rows = derived_size(
+        _block_rows, p.rows, row_bytes, tile.tile_rows, panels * p.batch, target.compute_units
+    )
     blocks = ceil_div(p.rows, block_rows)
     # Neighbouring work-items run on one core, so they should share the larger operand.
-    by_panel = p.inner * p.columns > p.rows * p.channels
+    by_panel = derived_size(operator.gt, p.inner * p.columns, p.rows * p.channels)
     kernel.sizes(panels=panels, panel_size=panel_size, blocks=blocks, block_rows=block_rows)
-    kernel.sizes(panel_period=blocks if by_panel else 1, block_period=1 if by_panel else panels)
-    tiles_per_item = ceil_div(min(block_rows, p.rows), tile.tile_rows)
-    kernel.sizes(ahead_step=min(ceil_div(width * p.dtype.itemsize, tiles_per_item), _CACHE_LINE))
+    kernel.sizes(panel_period=1 + by_panel * (blocks - 1), block_period=panels - by_panel * (panels - 1))
+    tiles_per_item = ceil_div(smaller(block_rows, p.rows), tile.tile_rows)
+    kernel.sizes(ahead_step=smaller(ceil_div(width * p.dtype.itemsize, tiles_per_item), _CACHE_LINE))
     settings = {"a_type": p.a.memory.dtype, "b_type": p.dtype, "window": bool(p.window)}
     groups = (panels * blocks, p.batch)
     return [
@@ -87,21 +95,27 @@ def _tiles(p: Product, lanes: int, target: Target) -> list[Tile]:
 
     def cost(tile: Tile) -> float:
         # A matmul's rows vary with its input, and must not each get a program.
-        rows = ceil_div(p.rows, tile.tile_rows) if p.window or p.rows == 1 else 1 / tile.tile_rows
+        rows = (
+            ceil_div(p.rows, tile.tile_rows)
+            if is_fixed(p.rows) and (p.window or p.rows == 1)
+            else 1 / tile.tile_rows
+        )
         sums, loads = tile.tile_rows * tile.vectors, tile.tile_rows + tile.vectors
-        return rows * ceil_div(p.columns, tile.vectors * lanes) * (max(sums, loads, 8) + loads / 4)
+        return (
+            rows * ceil_div(typical_size(p.columns), tile.vectors * lanes) * (max(sums, loads, 8) + loads / 4)
+        )
 
     return sorted(tiles, key=cost)
 
 
-def _block_rows(p: Product, tile: Tile, panels: int, target: Target) -> int:
+def _block_rows(rows: int, row_bytes: int, tile_rows: int, panels: int, cores: int) -> int:
     """As many as fit the cache, if that leaves every core several work-items."""
-    tiles = ceil_div(p.rows, tile.tile_rows)
-    fitting = max(_BLOCK_BYTES // ((p.channels + p.columns // 4) * p.dtype.itemsize * tile.tile_rows), 8)
-    blocks = max(ceil_div(tiles, fitting), min(ceil_div(4 * target.compute_units, panels * p.batch), tiles))
-    if blocks * panels * p.batch % target.compute_units and blocks < tiles:
+    tiles = ceil_div(rows, tile_rows)
+    fitting = max(_BLOCK_BYTES // (row_bytes * tile_rows), 8)
+    blocks = max(ceil_div(tiles, fitting), min(ceil_div(4 * cores, panels), tiles))
+    if blocks * panels % cores and blocks < tiles:
         blocks += 1
-    return ceil_div(tiles, blocks) * tile.tile_rows
+    return ceil_div(tiles, blocks) * tile_rows
 
 
 def _pack(

@@ -1,19 +1,22 @@
 """The GPU schedule of a product: tiles in local memory, multiplied in plain OpenCL C or on matrix units."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
-from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, least_cycles, tiles_for
+from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, Tile, least_cycles, tiles_for
 from armpy_cl.kernels.product import Product
+from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div
-from armpy_core.backend import Array, Tensor
+from armpy_core.backend import Array, Tensor, same_size
 
 _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
 
@@ -21,7 +24,9 @@ _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H
 def takes_lead(p: Product, target: Target) -> bool:
     assert p.lead
     return (
-        p.lead.width == p.inner and p.inner % _problem(p, target).unit == 0 and _cycles(p, target) < math.inf
+        same_size(p.lead.width, p.inner)
+        and is_multiple(p.inner, _problem(p, target).unit)
+        and _cycles(p, target) < math.inf
     )
 
 
@@ -34,13 +39,14 @@ def plan(p: Product, target: Target) -> list[Launch]:
     is_fixed, problem = p.b.tensor.is_constant, _problem(p, target)
     mma, unit = problem.mma, problem.unit
     tiles = tiles_for(problem, _limits(problem, target))
-    tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", tiles)
-    b_width = ceil_div(p.columns, tile.tile_cols) * tile.tile_cols
-    b_height = ceil_div(p.inner, tile.depth) * tile.depth
-    threads, stages = tile.threads(mma), min(tile.stages, b_height // tile.depth)
-    has_eights = mma and tile.slices == 1 and tile.item_cols >= 32 and p.columns % 8 == 0
-    out_lanes = 8 if has_eights else target.lanes(p.columns)
-    run = max(out_lanes, 4) if mma else 0
+    kind = (p.b.form, mma)
+    earlier = target.packing(p.b.tensor, kind)
+    sharing = [tile for tile in tiles if _packing(p, tile, mma).fits_in(earlier, tile)] if earlier else []
+    tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", sharing or tiles)
+    own = _packing(p, tile, mma)
+    target.packing(p.b.tensor, kind, own)
+    b_height, b_width, run = earlier if sharing else own
+    threads, out_lanes = tile.threads(mma), 8 if run == 8 else target.lanes(p.columns)
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
@@ -73,13 +79,32 @@ def plan(p: Product, target: Target) -> list[Launch]:
         lead=p.lead.form if p.lead else None,
         unit=unit,
         a_in_vectors=_is_aligned(p, unit),
-        whole_tiles=is_fixed and p.inner == b_height,
+        whole_tiles=is_fixed and p.inner == own.height,
         out_lanes=out_lanes,
         threads=threads,
-        **tile._replace(stages=stages if mma else tile.stages)._asdict(),
+        **tile._replace(stages=min(tile.stages, own.height // tile.depth) if mma else tile.stages)._asdict(),
         **({"wide_b": p.b.tensor.dtype != np.int8} if mma else {}),
     )
     return [*launches, launch]
+
+
+class _Packing(NamedTuple):
+    """Of B, as `_pack` takes them."""
+
+    height: int
+    width: int
+    run: int
+
+    def fits_in(self, other: _Packing, tile: Tile) -> bool:
+        return self.height <= other.height and other.width % tile.tile_cols == 0 and self.run == other.run
+
+
+def _packing(p: Product, tile: Tile, mma: bool) -> _Packing:
+    has_eights = mma and tile.slices == 1 and tile.item_cols >= 32 and p.columns % 8 == 0
+    height, width = (
+        ceil_div(size, step) * step for size, step in ((p.inner, tile.depth), (p.columns, tile.tile_cols))
+    )
+    return _Packing(height, width, 8 if has_eights else 4 * mma)
 
 
 def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
@@ -98,9 +123,8 @@ def _problem(p: Product, target: Target) -> Problem:
     # A window is more work than the product after it, and plain tiles have more work-items to share it.
     mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window"
     is_gathered = mma and not (_is_aligned(p, 8) and p.a.memory.dtype.itemsize == 2)
-    return Problem(
-        p.batch, p.rows, p.columns, p.inner, p.dtype, mma, is_gathered, steps, kind == "normalization"
-    )
+    batch, rows, columns, inner = map(roughly, (p.batch, p.rows, p.columns, p.inner))
+    return Problem(batch, rows, columns, inner, p.dtype, mma, is_gathered, steps, kind == "normalization")
 
 
 def _cycles(p: Product, target: Target) -> float:
@@ -117,7 +141,7 @@ def _is_aligned(p: Product, lanes: int) -> bool:
     """Whether A can be read in aligned vectors along k."""
     steps = [p.channels, p.a.row, p.a.batch.offset, *(stride for _, stride in p.a.batch.dims)]
     steps += [p.window["a_image"], p.window["a_line"]] if p.window else []
-    return p.a.channel == 1 and not any(step % lanes for step in steps)
+    return p.a.channel == 1 and all(is_multiple(step, lanes) for step in steps)
 
 
 def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int, value: Array) -> Array:

@@ -9,6 +9,7 @@ from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import CType, ctype, highest, lowest
 from armpy_cl.codegen.views import transposed_view
 from armpy_cl.kernels.maps import ELEMENTS_PER_CPU_ITEM
+from armpy_cl.sizes import is_fixed, larger, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two, floor_power_of_two
 
 COMBINATIONS = {
@@ -45,8 +46,10 @@ def plan(region: Region, target: Target) -> list[Launch]:
     kernel.writer("finish", node.output, region.output, {"row": outer, "col": width}, t.lanes)
     threads, vectors = target.group_size(256), outer * ceil_div(width, t.lanes)
     # Neighbours in a group make for whole loads, but with few vectors leave compute units idle.
-    neighbours = floor_power_of_two(max(vectors // (4 * target.compute_units), 2))
-    members = 1 if length < 16 else min(max(threads // neighbours, 1), floor_power_of_two(length // 2))
+    members = 1
+    if threads > 1 and roughly(length) >= 16:
+        neighbours = floor_power_of_two(max(roughly(vectors) // (4 * target.compute_units), 2))
+        members = min(max(threads // neighbours, 1), floor_power_of_two(roughly(length) // 2))
     groups = ceil_div(vectors, threads // members)
     return [
         kernel.launch(
@@ -75,15 +78,17 @@ def _over_rows(
     kernel.sizes(rows=rows, width=width)
     threads, members, kept = target.group_size(128), 1, 0
     if target.cpu_schedule:
-        rows_per_item = max(ELEMENTS_PER_CPU_ITEM // width, 1)
+        rows_per_item = larger(ELEMENTS_PER_CPU_ITEM // width, 1)
         kernel.sizes(rows_per_item=rows_per_item)
     else:
-        vectors = width // t.lanes
+        vectors = roughly(width // t.lanes)
         members = min(
             threads, 1 if vectors <= 4 else 8 if vectors <= 32 else 32 if vectors <= 256 else threads
         )
         per_member = ceil_power_of_two(max(ceil_div(vectors, members), 4))
-        kept = per_member if not how and per_member <= _MOST_KEPT_VECTORS else 0
+        per_member = per_member if is_fixed(width) else max(per_member, _MOST_KEPT_VECTORS)
+        keeps = not how and per_member <= _MOST_KEPT_VECTORS and width <= per_member * members * t.lanes
+        kept = per_member if keeps else 0
         rows_per_item = threads // members
     settings = {"cpu": target.cpu_schedule, "threads": threads, "members": members, "kept": kept}
     return kernel.launch("rows", (ceil_div(rows, rows_per_item),), threads, t=t, op=op, how=how, **settings)

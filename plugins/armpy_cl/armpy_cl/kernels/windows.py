@@ -8,8 +8,9 @@ import numpy as np
 from armpy_cl.codegen.kernel import Kernel, Launch, Packed
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype, lowest
+from armpy_cl.sizes import roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
-from armpy_core.backend import Array, Node
+from armpy_core.backend import Array, Node, typical_size
 
 MOST_UNROLLED_TAPS = 25
 _OF_UNROLLING = ("window_height", "window_width", "stride_x", "dilation_x")
@@ -59,7 +60,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
     window = geometry["window_height"], geometry["window_width"]
     step, dilation = geometry["stride_x"], geometry["dilation_x"]
     unrolls = window[0] * window[1] <= MOST_UNROLLED_TAPS
-    extent = f"{ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
+    sizes_met = map(typical_size, (ceil_power_of_two(typical_size(images * out_height)), out_width, channels))
+    extent = "x".join(map(str, sizes_met))
     problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {extent}"
     pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
 
@@ -92,7 +94,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
 
 def _steps(vectors: int, target: Target) -> list[Step]:
     """More pixels at once save loads, but leave a GPU fewer work-items."""
-    is_plenty = target.cpu_schedule or vectors >= 2048 * target.compute_units
+    is_plenty = target.cpu_schedule or roughly(vectors) >= 2048 * target.compute_units
     return [Step(pixels) for pixels in ((4, 2, 1) if is_plenty else (1, 2, 4))]
 
 

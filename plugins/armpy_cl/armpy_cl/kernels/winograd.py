@@ -1,5 +1,6 @@
 """Winograd's 3 x 3 convolution: fewer multiplications, for larger weights and two transforms."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from armpy_cl.kernels.matmul import plan_product
 from armpy_cl.kernels.product import Left, Product, Right
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core import TensorInfo
-from armpy_core.backend import Array, Node, Tensor
+from armpy_core.backend import Array, Node, Tensor, typical_size
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -64,11 +65,10 @@ def tile_size(node: Node, target: Target) -> int:
     # Transformed tiles would need float32 again.
     if target.half_storage and not target.cpu_schedule:
         return 0
-    images, out_height, out_width, _ = node.output.shape
-    pixels = images * out_height * out_width
-
-    if pixels * max(channels, outputs) > _MOST_ELEMENTS:
+    if math.prod(node.output.shape[:3]) * max(channels, outputs) > _MOST_ELEMENTS:
         return 0
+    images, out_height, out_width, _ = map(typical_size, node.output.shape)
+    pixels = images * out_height * out_width
 
     def cost(method: Method) -> float:
         """In multiplications. Moving one float through memory costs as much as several."""
@@ -83,7 +83,8 @@ def tile_size(node: Node, target: Target) -> int:
         (8, 16, 2e6) if target.cpu_schedule else (16, 60, 2e6 * target.compute_units)
     )
     problem = f"convolution 3x3 {ceil_power_of_two(images)}x{out_height}x{out_width} {channels} to {outputs}"
-    return target.choose(problem, sorted(map(Method, (0, *_TRANSFORMS)), key=cost)).winograd
+    best = target.choose(problem, sorted(map(Method, (0, *_TRANSFORMS)), key=cost))
+    return int(target.packing(weights, "winograd", best.winograd))
 
 
 def plan(region: Region, target: Target, size: int) -> list[Launch]:

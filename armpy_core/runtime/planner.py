@@ -1,0 +1,155 @@
+"""Makes the stages of one network, and finds the one that serves the values at hand."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
+from armpy_core.errors import FallbackWarning
+from armpy_core.graph import Size, Sizes
+from armpy_core.graph.size import SizeSpace
+from armpy_core.passes import simplify
+from armpy_core.readers.model import Model
+from armpy_core.runtime.garbage import collector_paused
+from armpy_core.runtime.host_backend import runs_on_host, with_host
+from armpy_core.runtime.plan import Plan
+from armpy_core.runtime.tracing import Arrival, DecidersNeeded, Point, Trace, trace
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+_RECENT_STAGES = 32  # They outlive their executions, so that a new binding or stream need not plan.
+_MOST_TRACES = 4
+_log = logging.getLogger("armpy")
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A trace and its plan, for all arrivals that have its `layout` and pass the guards of its `space`."""
+
+    point: Point
+    trace: Trace
+    plan: Plan
+    layout: Sequence[Any]
+    space: SizeSpace
+    concrete_because: str = ""
+
+    def sizes_for(self, arrivals: Sequence[Arrival]) -> Sizes | None:
+        """None if the stage does not serve them."""
+        if _layout(arrivals) != self.layout:
+            return None
+        pattern = self.trace.pattern
+        numbers = tuple(
+            [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
+        )
+        sizes = Sizes([(size, n) for size, n in zip(pattern, numbers, strict=True) if isinstance(size, Size)])
+        return sizes if sizes[pattern] == numbers and self.space.admits(sizes) else None
+
+
+class Planner:
+    """Hold `lock` to use it, and while a stage gets its first workloads: backends add guards then."""
+
+    def __init__(
+        self, model: Model, backends: Sequence[Backend], progress: Progress | None, warn_of_fallback: bool
+    ) -> None:
+        self.start = Point.start_of(model, takes_callers_arrays=True)
+        self.backends, self.progress = backends, progress
+        self.lock = threading.RLock()
+        self._warn_of_fallback = warn_of_fallback
+        self._bodies: dict[Model, Point] = {}
+        self._points: WeakValueDictionary[Any, Point] = WeakValueDictionary()
+        self._stages: WeakKeyDictionary[Stage, None] = WeakKeyDictionary()
+        self._recent: deque[Stage] = deque(maxlen=_RECENT_STAGES)
+
+    def start_of(self, body: Model) -> Point:
+        return self._bodies.get(body) or self._bodies.setdefault(body, Point.start_of(body))
+
+    def stage(self, point: Point, arrivals: Sequence[Arrival]) -> tuple[Stage, Sizes]:
+        """Raises DecidersNeeded if it must see the data of more arrivals."""
+        for stage in list(self._stages):
+            if stage.point is point and (sizes := stage.sizes_for(arrivals)) is not None:
+                return stage, sizes
+        with collector_paused():
+            stage = self._widest(point, arrivals)
+        self._note_fallback(stage.plan)
+        self._stages[stage] = None
+        self._recent.append(stage)
+        sizes = stage.sizes_for(arrivals)
+        assert sizes is not None, "a stage serves the sizes that it was planned for"
+        return stage, sizes
+
+    def close(self) -> None:
+        self._recent.clear()
+        self._bodies.clear()
+
+    def _widest(self, point: Point, arrivals: Sequence[Arrival]) -> Stage:
+        """A stage with symbolic sizes, or failing that one for these sizes alone."""
+        reason, space = point.concrete_because, SizeSpace()
+        if not self.backends[0].info.resizes:
+            reason = f"backend {self.backends[0].name!r} does not resize"
+        if not reason:
+            try:
+                return self._planned(point, arrivals, space)
+            except DecidersNeeded:
+                raise
+            except ConcreteSizesNeeded as needed:
+                reason = point.concrete_because = str(needed)
+            except Exception as error:
+                if not space.unknowns:
+                    raise
+                # If the inputs are at fault, it is raised again below, in plain numbers.
+                reason = f"symbolic sizes failed: {error}"
+        stage = self._planned(point, arrivals, None, reason)
+        if stage.concrete_because:
+            _log.debug("a plan serves one size alone, because %s", reason)
+        return stage
+
+    def _planned(
+        self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, reason: str = ""
+    ) -> Stage:
+        for _ in range(_MOST_TRACES):
+            traced = trace(point, arrivals, space, self._points)
+            if not (space and space.solve()):
+                break
+        graph = simplify(traced.graph)
+        plan = Plan(graph, with_host(self.backends, graph), [*point.model.unsupported, *traced.problems])
+        return Stage(
+            point,
+            traced,
+            plan,
+            _layout(arrivals),
+            space or SizeSpace(),
+            reason if any(map(_varies, point.labels.values())) else "",
+        )
+
+    def _note_fallback(self, plan: Plan) -> None:
+        best = self.backends[0]
+        fallen = [step for step in plan.steps if step.backend is not best and not runs_on_host(step.node)]
+        if fallen and self._warn_of_fallback:
+            self._warn_of_fallback = False
+            backend, node = fallen[0]
+            first = node.subgraph.nodes if node.subgraph else (node,)
+            reasons = [plan.placement.refusals.get(each, {}).get(best.name) for each in first]
+            message = (
+                f"{len(fallen)} of {len(plan.steps)} workloads fall back from {best.name}, such as "
+                f"{node.name!r} to {backend.name}: {next(filter(None, reasons), 'it declined')}"
+            )
+            warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def _varies(labels: Sequence[int | str]) -> bool:
+    return str in map(type, labels)
+
+
+def _layout(arrivals: Sequence[Arrival]) -> list[Any]:
+    """All that is no number."""
+    return [
+        (name, dtype, len(shape), len(data) if type(data) is tuple else data)
+        for name, dtype, shape, data in arrivals
+    ]

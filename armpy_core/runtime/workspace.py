@@ -1,0 +1,346 @@
+"""The one run path. `net.run`, a binding and a stream differ only in where their values come from."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from armpy_core.backend.locking import holding
+from armpy_core.errors import ArmpyError, ModelError, UnsupportedError
+from armpy_core.graph import Array, Shape, Sizes, Tensor, TensorInfo
+from armpy_core.graph.tensor import constant
+from armpy_core.readers.model import Call, IndexCheck, Loop, Lowering, OnHost, ValueNeeded
+from armpy_core.readers.symbolic import MOST_ELEMENTS
+from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.executions import Executions, Ready
+from armpy_core.runtime.loops import Stack, run_loop
+from armpy_core.runtime.memory import Bound, Buffer, Memory, Value
+from armpy_core.runtime.observer import Observer, current_observer
+from armpy_core.runtime.planner import Planner, Stage
+from armpy_core.runtime.tracing import Cut, DecidersNeeded, Point, blaming
+
+_T = TypeVar("_T")
+# A name, and whether it is an output's: an input and an output may have the same.
+Key: TypeAlias = tuple[str, bool]
+
+
+class Workspace:
+    """Memory and executions for one thread at a time, which calls it through `exclusively`.
+
+    `state` has the inputs that stay between runs, and `feedback` the output that each becomes.
+    `bound` has the arrays of each binding. A run or a replacement changes either in one assignment; whatever
+    they no longer lead to is then released, be it the old or the unfinished.
+    """
+
+    def __init__(self, planner: Planner) -> None:
+        self.state: Mapping[str, Value] = {}
+        self.feedback: Mapping[str, str] = {}
+        self.bound: dict[object, Mapping[Key, Bound]] = {}
+        self.memory = Memory()
+        self.executions = Executions(planner, self.memory)
+        self.is_closed = False
+        self._planner = planner
+        self._turn, self._busy = threading.RLock(), threading.Lock()
+        self._observer: Observer | None = None
+        self._stack_buffers: dict[tuple[Call, str], list[Buffer]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return self._busy.locked()
+
+    def exclusively(self, work: Callable[..., _T], *arguments: Any) -> _T:
+        result: _T = holding(self._turn, self._unless_busy, work, arguments)
+        return result
+
+    def prepare(self, values: Mapping[str, Any], targets: Mapping[str, Bound]) -> Ready | None:
+        """Compile the first stage for values of these types. None if it depends on their data."""
+        start = self._planner.start
+        try:
+            if not start.deciders:
+                values, targets = self._with_state(values), self._direct(targets)
+                values = {
+                    name: TensorInfo(x.shape, x.dtype) if isinstance(x, Buffer) else x
+                    for name, x in values.items()
+                }
+                arrivals = tuple((name, x.dtype, x.shape, ()) for name, x in values.items())
+                ready = self.executions.find(start, arrivals, partial(_ends, values, targets, ()))
+                ready[1].wire(ready[1].ends(ready[2], values, targets, ()))
+                return ready
+        except DecidersNeeded as needed:
+            start.deciders |= needed.names
+        return None
+
+    def run(
+        self, feeds: Mapping[str, Value], targets: Mapping[str, Bound], wanted: Iterable[str]
+    ) -> dict[str, Any]:
+        """The outputs that are `wanted`: in the arrays of `targets`, and otherwise in new ones."""
+        memory, self._observer = self.memory, current_observer.get()
+        memory.courier = self._observer.transfer if self._observer else None
+        self.executions.begin_run()
+        if self._observer:
+            self._observer.before_run(self._planner.start.model, {name: x.shape for name, x in feeds.items()})
+        try:
+            held = None
+            if self.feedback:
+                feeds, held = self._with_state(feeds), _buffers(self.state)
+            values = self._run_from(self._planner.start, feeds, self._direct(targets), held)
+            for name, target in targets.items():
+                if target.shape != values[name].shape:
+                    raise target.misfit(values[name].shape)
+            for name, target in targets.items():
+                memory.deliver(values[name], target)
+            outputs = {
+                name: targets[name].array if name in targets else memory.copy_of(name, values[name])
+                for name in wanted
+            }
+            state = {name: self._kept(later, values[later]) for name, later in self.feedback.items()}
+            memory.wait()
+            memory.end_run(failed=False)
+            if self.executions.has_litter:
+                self.executions.evict()
+                self.collect(state.values())
+            self.state = state
+        except BaseException:
+            memory.end_run(failed=True)
+            for execution in self.executions:
+                execution.forget_sizes()
+            self.collect()
+            raise
+        return outputs
+
+    def change(self, work: Callable[[], _T]) -> _T:
+        """Do work that prepares and then commits, and release what is left over, however it ends."""
+        try:
+            result = work()
+            self.executions.evict()
+            self.collect()
+        except BaseException:
+            self.collect()
+            raise
+        return result
+
+    def collect(self, in_use: Iterable[object] = ()) -> None:
+        bound = [each for arrays in list(self.bound.values()) for each in arrays.values()]
+        imports = [buffer for each in bound for buffer in each.imports.values()]
+        stacks = [buffer for buffers in self._stack_buffers.values() for buffer in buffers]
+        values = [x for x in (*in_use, *self.state.values()) if isinstance(x, Buffer)]
+        self.executions.keep_only([*bound, *imports, *stacks, *values])
+
+    def unbind(self, binding: object) -> None:
+        """If this very thread is at work in it, the arrays go when that run ends."""
+        holding(self._turn, self._unbind, binding)
+
+    def close(self) -> bool:
+        """Wait for its work, and release all. False if it is this very thread that is at work in it."""
+        return holding(self._turn, self._release)
+
+    def _unbind(self, binding: object) -> None:
+        self.bound.pop(binding, None)
+        self.executions.has_litter = True
+        if not self.is_busy:
+            holding(self._busy, self.collect)
+
+    def _release(self) -> bool:
+        self.is_closed = True
+        if self.is_busy:
+            return False
+        self.state, self.bound, self._stack_buffers = {}, {}, {}
+        try:
+            self.executions.close()
+        finally:
+            self.memory.close()
+        return True
+
+    def _unless_busy(self, work: Callable[..., _T], arguments: tuple[Any, ...]) -> _T:
+        if self._busy.locked():
+            raise ArmpyError(
+                "a binding, a stream or a network's state cannot be used from within its own run"
+            )
+        return holding(self._busy, work, *arguments)
+
+    def _with_state(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """In the model's order, so that the same stages serve a stream and a plain run."""
+        return {**self._planner.start.model.inputs, **feeds, **self.state}
+
+    def _direct(self, targets: Mapping[str, Bound]) -> Mapping[str, Bound]:
+        """Those that a workload may write to: state needs memory of its own."""
+        return (
+            {name: y for name, y in targets.items() if name not in self.feedback.values()}
+            if self.feedback
+            else targets
+        )
+
+    def _kept(self, name: str, value: Value) -> Value:
+        """State must not lie in memory that the caller can change."""
+        is_own = isinstance(value, Buffer) and not value.imported
+        return value if is_own else self.memory.copy_of(name, value, "it is kept as state")
+
+    def _run_from(
+        self,
+        point: Point,
+        values: Mapping[str, Value],
+        targets: Mapping[str, Bound],
+        held: set[Buffer] | None,
+    ) -> Mapping[str, Value]:
+        """Run stage after stage. `held` buffers keep their values; it is None if no stage can run twice."""
+        while True:
+            in_use = () if held is None else held | _buffers(values)
+            stage, execution, sizes = self._ready(point, values, partial(_ends, values, targets, in_use))
+            results = self._run_stage(
+                stage, execution, sizes, values, execution.ends(sizes, values, targets, in_use)
+            )
+            if held is not None:
+                # A backend that cannot reconfigure writes every run's result to the same buffer.
+                for name, y in results.items():
+                    if isinstance(y, Buffer) and not y.backend.can_reconfigure:
+                        results[name] = self.memory.on_host(name, y, f"{y.backend.name} cannot reconfigure")
+            traced = stage.trace
+            for name, source in traced.passed.items():
+                results[name] = values[source]
+            for name, table in traced.listed.items():
+                results[name] = table.at(sizes)
+            if traced.next is None:
+                return results | {
+                    name: np.asarray(x.value, order="C") for name, x in traced.constants.items()
+                }
+            if traced.cut:
+                results |= self._run_cut(traced.cut, results, held)
+            point, values = (
+                traced.next,
+                {name: results[name] for name in traced.next.needs if name in results},
+            )
+
+    def _ready(self, point: Point, values: Mapping[str, Value], ends: Callable[..., Any]) -> Ready:
+        while True:
+            data = self._data(point.deciders, values) if point.deciders else {}
+            arrivals = tuple([(name, x.dtype, x.shape, data.get(name, ())) for name, x in values.items()])
+            try:
+                return self.executions.find(point, arrivals, ends)
+            except DecidersNeeded as needed:
+                point.deciders |= needed.names
+
+    def _data(self, deciders: Collection[str], values: Mapping[str, Value]) -> dict[str, Shape | bytes]:
+        arrays = self._on_host(
+            {n: values[n] for n in deciders if n in values}, "it decides a shape or a branch"
+        )
+        return {name: _whole_numbers(array) or array.tobytes() for name, array in arrays.items()}
+
+    def _on_host(self, values: Mapping[str, Value], reason: str) -> dict[str, Array]:
+        arrays = {name: self.memory.on_host(name, x, reason, wait=False) for name, x in values.items()}
+        if any(type(x) is Buffer or (type(x) is Bound and not x.on_host) for x in values.values()):
+            self.memory.wait()
+        return arrays
+
+    def _run_stage(
+        self, stage: Stage, execution: Execution, sizes: Sizes, values: Mapping[str, Value], ends: Any
+    ) -> dict[str, Value]:
+        observer, checks = self._observer, stage.trace.checks
+        for name, shape, check in checks:
+            if name in values:
+                self._verify(name, values[name], sizes[shape], check, sizes)
+        results = execution.run(
+            sizes, ends, values, partial(observer.perform, execution) if observer else None
+        )
+        if observer:
+            observer.after_stage(stage, execution)
+        for name, shape, check in checks:
+            if name in results and name not in values:
+                self._verify(name, results.pop(name), sizes[shape], check, sizes)
+        return results
+
+    def _verify(self, name: str, indices: Value, shape: Shape, check: IndexCheck, sizes: Sizes) -> None:
+        """Kernels clamp indices, so those on a device can wait until something else is waited for."""
+        array = self.memory.on_host(name, indices, "indices are checked", wait=False).reshape(shape)
+        if isinstance(indices, np.ndarray) or (isinstance(indices, Bound) and indices.on_host):
+            check.verify(array, sizes)
+        else:
+            self.memory.after_waiting(partial(check.verify, array, sizes))
+
+    def _run_cut(self, cut: Cut, values: Mapping[str, Value], held: set[Buffer] | None) -> dict[str, Value]:
+        call, work, tensors, _ = cut
+        operands = {
+            name: np.asarray(x.value, order="C") if x.is_constant else values[name]
+            for name, x in zip(call.inputs, tensors, strict=True)
+            if x and (isinstance(work, OnHost) or name in work.operands)
+        }
+        if isinstance(work, OnHost):
+            run = partial(_computed, cut, self._on_host(operands, f"{call.name!r} runs on the host"))
+            return dict(self._observer.run_on_host(call, run) if self._observer else run())
+        try:
+            results = self._run_loop(call, work, operands, (held or set()) | _buffers(values))
+        except (ModelError, UnsupportedError) as error:
+            raise type(error)(f"in node {call.name!r}: {error}") from error.__cause__
+        return {name: y for name, y in zip(call.outputs, results, strict=False) if name}
+
+    def _run_loop(
+        self, call: Call, loop: Loop, operands: Mapping[str, Value], held: set[Buffer]
+    ) -> list[Value]:
+        start = self._planner.start_of(loop.body)
+
+        def run_body(values: dict[str, Value]) -> Mapping[str, Value]:
+            if self.executions.is_crowded:
+                self.memory.wait()
+                self.executions.evict()
+                self.collect([*held, *values.values()])
+            return self._run_from(start, values, {}, held)
+
+        stacks = {
+            name: Stack(self.memory, self._stack_buffers.setdefault((call, name), []), held)
+            for name, _ in loop.collected
+        }
+        run = partial(run_loop, loop, operands, run_body, self.memory, stacks)
+        return self._observer.run_loop(call, run) if self._observer else run()
+
+
+def _ends(
+    values: Mapping[str, Value],
+    targets: Mapping[str, Bound],
+    held: Collection[Buffer],
+    execution: Execution,
+    sizes: Sizes,
+) -> Any:
+    return execution.ends(sizes, values, targets, held)
+
+
+def _buffers(values: Mapping[str, Value]) -> set[Buffer]:
+    return {x for x in values.values() if type(x) is Buffer}
+
+
+def _whole_numbers(array: Array) -> Shape:
+    """() unless the array holds a few of them."""
+    if array.size > MOST_ELEMENTS or array.dtype.kind == "b":
+        return ()
+    numbers = array.ravel().tolist()
+    if array.dtype.kind == "f" and not all(x.is_integer() and str(x) != "-0.0" for x in numbers):
+        return ()
+    return tuple(map(int, numbers))
+
+
+def _computed(cut: Cut, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The results of a call that runs on the host."""
+    call, work, tensors, _ = cut
+    arguments = [arrays.get(name) for name in call.inputs]
+    if cut.is_symbolic:
+        # Its function may hold symbolic sizes, so it is made again for the arrays at hand.
+        work = blaming(call, partial(_lowered_again, call, tensors, arguments))
+    assert isinstance(work, OnHost)
+    results = blaming(call, partial(work.compute, None, *arguments))
+    return {name: np.asarray(y, order="C") for name, y in zip(call.outputs, results, strict=False) if name}
+
+
+def _lowered_again(call: Call, tensors: Iterable[Tensor | None], arrays: list[Any]) -> Any:
+    b = Lowering()
+    inputs = [
+        x if not x or x.is_constant else b.input(str(i), array.shape, x.dtype, x.info.quantization)
+        for i, (x, array) in enumerate(zip(tensors, arrays, strict=True))
+    ]
+    while True:
+        try:
+            return call.lower(b, *inputs)
+        except ValueNeeded as needed:
+            sources = {needed.tensor, *(x for node in b.ancestors(needed.tensor) for x in node.inputs)}
+            inputs = [constant(array) if x in sources else x for x, array in zip(inputs, arrays, strict=True)]
