@@ -102,12 +102,9 @@ class Inline:
     calls: Sequence[Call]
 
 
-RunModel: TypeAlias = None
-
-
 @dataclass(frozen=True)
 class OnHost:
-    """A lowering's answer that the model is cut here, and `compute(run, *input arrays)` gives its outputs.
+    """A lowering's answer that the model is cut here, and `compute(*input arrays)` gives its outputs.
 
     This is for shapes that depend on data, and for what no operator does. An omitted input is None.
     """

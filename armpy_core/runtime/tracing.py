@@ -274,7 +274,7 @@ class _Tracer:
         self.b._node_name = call.name
         result = blaming(call, lambda: call.lower(self.b, *inputs))
         if isinstance(result, OnHost) and result.foldable and all(not x or x.is_constant for x in inputs):
-            arrays = blaming(call, lambda: result.compute(None, *(x and x.value for x in inputs)))
+            arrays = blaming(call, lambda: result.compute(*(x and x.value for x in inputs)))
             return [constant(np.array(array)) for array in arrays]
         return [result] if isinstance(result, Tensor) else result
 

@@ -328,7 +328,7 @@ def _computed(cut: Cut, arrays: Mapping[str, Array]) -> dict[str, Array]:
         # Its function may hold symbolic sizes, so it is made again for the arrays at hand.
         work = blaming(call, partial(_lowered_again, call, tensors, arguments))
     assert isinstance(work, OnHost)
-    results = blaming(call, partial(work.compute, None, *arguments))
+    results = blaming(call, partial(work.compute, *arguments))
     return {name: np.asarray(y, order="C") for name, y in zip(call.outputs, results, strict=False) if name}
 
 

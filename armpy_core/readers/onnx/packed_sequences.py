@@ -49,7 +49,7 @@ def _packed(elements: Sequence[Array]) -> list[Array]:
 
 
 def _on_elements(work: Callable[..., list[Array]]) -> OnHost:
-    return OnHost(lambda run, data, shapes, *more: work(_unpacked(data, shapes), *more))
+    return OnHost(lambda data, shapes, *more: work(_unpacked(data, shapes), *more))
 
 
 def _index(position: Array | int, length: int, last: int) -> int:

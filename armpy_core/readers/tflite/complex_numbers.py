@@ -61,7 +61,7 @@ def _rfft2d(b: Lowering, op: Operator, x: Tensor, lengths: Tensor) -> Lowered:
     require(min(height, width) > 0, "a length is not positive")
     require_size((*x.shape[:-2], height, width))
     if max(height, width) > _LONGEST_PRODUCT:
-        return OnHost(lambda run, data, _: [as_pairs(np.fft.rfft2(data, (height, width)))])
+        return OnHost(lambda data, _: [as_pairs(np.fft.rfft2(data, (height, width)))])
     rows = _transform(b, slice_axes(b, x, {-2: slice(height), -1: slice(width)}), width, width // 2 + 1)
     if height == rows.shape[-3] == 1:
         return rows

@@ -27,7 +27,7 @@ def _bitcast(b: Lowering, op: Operator, x: Tensor) -> Tensor | OnHost:
         return b.cast(x, dtype=dtype)
     require(dtype.itemsize <= size or x.shape[-1:] == (dtype.itemsize // size,), "the last axis does not fit")
 
-    def compute(run: object, values: Array) -> list[Array]:
+    def compute(values: Array) -> list[Array]:
         viewed = np.array(values if dtype.itemsize > size else values[..., None], order="C").view(dtype)
         return [viewed if dtype.itemsize < size else viewed[..., 0]]
 

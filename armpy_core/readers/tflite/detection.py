@@ -45,7 +45,7 @@ def _post_process(b: Lowering, op: Operator, encodings: Tensor, scores: Tensor, 
     require_size((slots, 4), itemsize=4)
     infos = encodings.info, scores.info, anchors.info
 
-    def compute(run: object, *stored: Array) -> list[Array]:
+    def compute(*stored: Array) -> list[Array]:
         encodings, scores, anchors = map(dequantize, stored, infos)
         scores = scores[0, :, -classes:]
         select = _for_each_class if options["use_regular_nms"] else _across_classes

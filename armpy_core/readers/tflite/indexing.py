@@ -127,7 +127,7 @@ def _reverse_sequence(b: Lowering, op: Operator, x: Tensor, lengths: Tensor) -> 
 
 @builtin("WHERE")
 def _where(b: Lowering, op: Operator, condition: Tensor) -> OnHost:
-    return OnHost(lambda run, values: [np.argwhere(values).astype(np.int64)])
+    return OnHost(lambda values: [np.argwhere(values).astype(np.int64)])
 
 
 @builtin("UNIQUE")
@@ -135,7 +135,7 @@ def _unique(b: Lowering, op: Operator, x: Tensor) -> OnHost:
     """The distinct values in the order of their first appearance, and each element's place among them."""
     require(x.ndim == 1 and len(op.outputs) == 2, "needs one axis, and two outputs")
 
-    def compute(run: object, values: Array) -> list[Array]:
+    def compute(values: Array) -> list[Array]:
         _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
         return [values[np.sort(firsts)], firsts.argsort().argsort()[places].astype(op.outputs[1].dtype)]
 

@@ -93,7 +93,7 @@ def _translate(draw: _Draw, inputs: int, scope: Scope, operator: FileOperator, n
             (*writes, scope.assign(position, _POSITION)),
         )
 
-    def compute(run: object, *arrays: Array) -> list[Array]:
+    def compute(*arrays: Array) -> list[Array]:
         key, stream = seeds if any(seeds) else (secrets.randbits(64), secrets.randbits(64))
         start = arrays[inputs].item() if any(seeds) else 0
         drawn, steps = draw(partial(_philox, key, stream, start), *arrays[:inputs])

@@ -67,7 +67,7 @@ def _segment_sum(b: Lowering, op: Operator, x: Tensor, segments: Tensor) -> OnHo
     fits = x.ndim and segments.shape == x.shape[:1] and segments.dtype.kind == "i"
     require(fits, "each row needs one segment number")
 
-    def compute(run: object, data: Array, numbers: Array) -> list[Array]:
+    def compute(data: Array, numbers: Array) -> list[Array]:
         require((np.diff(numbers, prepend=0) >= 0).all(), "the segment numbers are negative or out of order")
         shape = (int(numbers.max(initial=-1)) + 1, *data.shape[1:])
         require_size(shape, data.itemsize)

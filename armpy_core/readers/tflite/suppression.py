@@ -66,7 +66,7 @@ def _room(b: Lowering, boxes: Tensor, scores: Tensor, most: Tensor) -> int:
 
 
 def _suppress_softly(
-    run: object, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array, sigma: Array
+    boxes: Array, scores: Array, most: Array, overlap: Array, least: Array, sigma: Array
 ) -> list[Array]:
     """Each box that is chosen lowers the scores of those that it overlaps, when their turn comes."""
     require(sigma.item() >= 0, "sigma is negative")

@@ -16,9 +16,9 @@ from armpy_core.readers.tflite.tensors import FileTensor, as_pairs
 from armpy_core.readers.tflite.variables import first_value
 
 # Backends have no complex type, so the host converts what enters and leaves.
-_TO_PAIRS = OnHost(lambda run, numbers: [as_pairs(numbers)])
+_TO_PAIRS = OnHost(lambda numbers: [as_pairs(numbers)])
 _TO_COMPLEX = OnHost(
-    lambda run, pairs: [np.array(pairs, order="C").view(np.result_type(pairs, np.complex64))[..., 0]],
+    lambda pairs: [np.array(pairs, order="C").view(np.result_type(pairs, np.complex64))[..., 0]],
     foldable=False,
 )
 

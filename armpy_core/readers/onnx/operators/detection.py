@@ -8,7 +8,7 @@ import numpy as np
 
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
-from armpy_core.readers.model import Lowering, OnHost, RunModel
+from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.onnx.operators.common import counting, one_of
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.sizes import require_size
@@ -60,7 +60,7 @@ def _roi_align(
     shape = (rois.shape[0], x.shape[1], output_height, output_width)
     require_size(shape)
 
-    def compute(run: RunModel, images: Array, boxes: Array, owners: Array) -> list[Array]:
+    def compute(images: Array, boxes: Array, owners: Array) -> list[Array]:
         require(((owners >= 0) & (owners < len(images))).all(), "a box names an image that is not there")
         y = np.zeros(shape, images.dtype)
         for i, (left, top, right, bottom) in enumerate(boxes * np.float32(spatial_scale) - 0.5 * half_pixel):
@@ -115,7 +115,7 @@ def _max_roi_pool(
         )
         return list(map(slice, starts, stops[1:]))
 
-    def compute(run: RunModel, images: Array, boxes: Array) -> list[Array]:
+    def compute(images: Array, boxes: Array) -> list[Array]:
         y = np.zeros(shape, images.dtype)
         for i, box in enumerate(boxes):
             require(0 <= box[0] < len(images), "a box names an image that is not there")

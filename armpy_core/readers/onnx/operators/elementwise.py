@@ -135,5 +135,5 @@ def _cast_like(b: Lowering, x: Tensor, like: Tensor, *, saturate: int = 1, round
 def _bit_cast(b: Lowering, x: Tensor, *, to: DType) -> Lowered:
     require(to.itemsize == x.dtype.itemsize, f"{x.dtype} and {to} differ in width")
     if "f" in (x.dtype.kind, to.kind):
-        return OnHost(lambda run, data: [data.view(to)])
+        return OnHost(lambda data: [data.view(to)])
     return b.cast(x, dtype=to)

@@ -56,4 +56,4 @@ def scale_and_add(b: Lowering, product: Tensor, alpha: float, addend: Tensor | N
 @operator("Det")
 def _det(b: Lowering, x: Tensor) -> OnHost:
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "the matrices must be square")
-    return OnHost(lambda run, data: [np.asarray(np.linalg.det(data.astype(np.float64)), data.dtype)])
+    return OnHost(lambda data: [np.asarray(np.linalg.det(data.astype(np.float64)), data.dtype)])

@@ -21,7 +21,7 @@ _FLOAT32 = np.dtype(np.float32)
 def _drawn(seed: float | None, draw: Callable[..., Sequence[Array]]) -> OnHost:
     """`draw` gets a generator, and then the node's inputs."""
     entropy = None if seed is None else int(seed) % 2**32
-    return OnHost(lambda run, *inputs: draw(np.random.RandomState(entropy), *inputs), foldable=False)
+    return OnHost(lambda *inputs: draw(np.random.RandomState(entropy), *inputs), foldable=False)
 
 
 @operator("RandomNormal")

@@ -4,21 +4,21 @@ import numpy as np
 
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
-from armpy_core.readers.model import Lowered, Lowering, OnHost, RunModel
+from armpy_core.readers.model import Lowered, Lowering, OnHost
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.values import int_of
 
 
 @operator("NonZero")
 def _non_zero(b: Lowering, x: Tensor) -> OnHost:
-    return OnHost(lambda run, data: [np.argwhere(data).T.astype(np.int64)])
+    return OnHost(lambda data: [np.argwhere(data).T.astype(np.int64)])
 
 
 @operator("Compress")
 def _compress(b: Lowering, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Lowered:
     require(condition.ndim == 1, "the condition needs one axis")
     if not condition.is_constant:
-        return OnHost(lambda run, data, keep: [np.compress(keep, data, axis)])
+        return OnHost(lambda data, keep: [np.compress(keep, data, axis)])
     x = b.reshape(x, shape=[x.size]) if axis is None else x
     kept = b.constant(np.flatnonzero(condition.value), np.int64)
     b.check_indices(kept, 0, x.shape[axis or 0])
@@ -36,7 +36,7 @@ def _top_k(
 
 @operator("Unique")
 def _unique(b: Lowering, x: Tensor, *, axis: int | None = None, sorted: int = 1) -> OnHost:
-    def compute(run: RunModel, data: Array) -> list[Array]:
+    def compute(data: Array) -> list[Array]:
         values, first, inverse, counts = np.unique(data, True, True, True, axis)
         order = np.arange(len(first)) if sorted else np.argsort(first)
         positions = (first[order], np.argsort(order)[inverse.ravel()], counts[order])

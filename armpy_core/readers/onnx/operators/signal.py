@@ -5,7 +5,7 @@ import numpy as np
 from armpy_core.graph import Array, Tensor
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.registry import axis_of, require
-from armpy_core.readers.model import Lowering, OnHost, RunModel
+from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.onnx.operators.common import DType, counting
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.sizes import require_size
@@ -37,7 +37,7 @@ def _dft(
     size = None if length is None else scalar_of(b, length)
     require_size((*x.shape[:chosen], size or 0, *x.shape[chosen + 1 :]))
 
-    def compute(run: RunModel, data: Array, *_: Array | None) -> list[Array]:
+    def compute(data: Array, *_: Array | None) -> list[Array]:
         if inverse and onesided:
             return [np.fft.irfft(_numbers(data), size, chosen)[..., None].astype(x.dtype)]
         transform = np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft
@@ -74,9 +74,7 @@ def _stft(
     require(step > 0 and 0 < length <= signal.shape[1], "the frames do not fit the signal")
     require_size((signal.size // step, length))
 
-    def compute(
-        run: RunModel, data: Array, _: Array, weights: Array | None = None, *rest: Array
-    ) -> list[Array]:
+    def compute(data: Array, _: Array, weights: Array | None = None, *rest: Array) -> list[Array]:
         # PyTorch's exporter leaves out the last axis of a real signal.
         samples = _numbers(data[..., None] if data.ndim == 2 else data)
         frames = np.lib.stride_tricks.sliding_window_view(samples, length, axis=1)[:, ::step]
