@@ -7,6 +7,8 @@ from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES
 from armpy_cl.fusion import chaining, rewrite
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
+from onnx import numpy_helper
+from onnx_reader.oracle import assert_close, parsed, session
 from passes.interpreter import assert_same_results, interpret, random_feeds
 from passes.random_graphs import RandomGraph
 
@@ -75,8 +77,9 @@ def test_a_large_kernel_parts_two_chains(normal, schedule):
 def test_a_long_chain_has_few_functions_and_a_small_arena(normal, schedule):
     b = armpy.GraphBuilder()
     (launch,) = planned(b.build({"y": layers(b, b.input("x", (4, 8)), normal, 300)}), schedule)
-    _, arena, *ends = launch.buffers
-    assert (len(dict(launch.source.settings)["members"]), arena.size, len(ends)) == (1, 256, 2)
+    table, _, arena, *ends = launch.buffers
+    assert (len(dict(launch.source.settings)["members"]), len(ends)) == (1, 2)
+    assert arena.size < table.info.nbytes + 4 * 128
 
 
 def test_a_chain_has_no_more_arguments_than_every_device_takes(normal):
@@ -88,6 +91,58 @@ def test_a_chain_has_no_more_arguments_than_every_device_takes(normal):
     feeds = {name: normal(2, 8) for name in inputs}
     with armpy.load(graph, ["cl"]) as net:
         assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-5)
+
+
+VARYING = """test (float[N, T, 8] x) => (float[N, U, 8] y, float[N, 8] last, float[1, 8] row) {
+    a = MatMul(x, w)
+    b = Softmax<axis = -1>(a)
+    c = Concat<axis = 1>(b, x)
+    d = MatMul(c, w)
+    one = Constant<value_ints = [1]>()
+    mean = ReduceMean(d, one)
+    e = Sub(d, mean)
+    y = MatMul(e, w)
+    last = ReduceMax<keepdims = 0>(y, one)
+    start = Shape<start = 1, end = 2>(x)
+    stop = Add(start, one)
+    sliced = Slice(table, start, stop)
+    row = MatMul(sliced, w)
+}"""
+
+
+@pytest.fixture
+def model(normal):
+    model = parsed(VARYING)
+    for name, shape in (("w", (8, 8)), ("table", (1000, 8))):
+        model.graph.initializer.append(numpy_helper.from_array(normal(*shape) / 3, name))
+    return model
+
+
+def test_a_kernel_of_fixed_size_may_read_at_a_varying_place(model, normal, sources_used, monkeypatch):
+    monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
+    del model.graph.output[:2]
+    with armpy.load(model, ["cl"], {"cl": {"schedule": "gpu"}}) as net:
+        for length in (5, 7):
+            feeds = {"x": normal(2, length, 8)}
+            assert_close(net.run(feeds).values(), session(model).run(None, feeds))
+    assert [source.template for source in sources_used] == ["chain"]
+
+
+def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources_used):
+    oracle = session(model)
+
+    def templates_for(*shapes):
+        sources_used.clear()
+        for shape in shapes:
+            feeds = {"x": normal(*shape, 8)}
+            assert_close(net.run(feeds).values(), oracle.run(None, feeds))
+        return {source.template for source in sources_used}
+
+    with armpy.load(model, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
+        assert templates_for((3, 20)) == {"chain"}
+        assert templates_for((2, 9), (3, 17), (2, 25)) == set()
+        assert templates_for((5, 200)) <= {"chain"}
+        assert "product_cpu" in templates_for((300, 900))
 
 
 def test_chains_can_be_turned_off(normal, sources_used):

@@ -6,6 +6,7 @@ from onnx import helper
 from onnx_reader.oracle import assert_agrees, assert_close, model_of, noise, one_node, session
 
 import armpy_core as armpy
+from armpy_core.backend.opened import Backend
 from armpy_core.tools import inspect
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -61,6 +62,30 @@ def test_a_plan_does_not_grow_with_the_sequence(op_type, backend):
     assert ops(5) == ops(5000)
 
 
+def assert_one_plan_serves(model, shapes, way, monkeypatch):
+    for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim[:2]):
+        dim.dim_param = f"size{axis}"
+    plans, rewrite = [], Backend.rewrite
+    monkeypatch.setattr(Backend, "rewrite", lambda self, graph: plans.append(1) or rewrite(self, graph))
+    with armpy.load(model, list(WAYS[way]), options=WAYS[way]) as net:
+        for shape in shapes:
+            feeds = {"x": noise(*shape)}
+            assert_close(net.run(feeds).values(), session(model).run(None, feeds))
+    assert len(plans) == 1
+
+
+@pytest.mark.parametrize("way", ["ref", "cpu", "gpu"])
+def test_one_plan_serves_many_lengths_and_batches(way, monkeypatch):
+    model, _ = layer("LSTM", 9, 3, 130)
+    assert_one_plan_serves(model, [(150, 3, 3), (90, 2, 3), (400, 5, 3)], way, monkeypatch)
+
+
+@pytest.mark.parametrize("way", ["ref", "cpu", "gpu"])
+def test_one_plan_ranks_rows_of_many_lengths(way, monkeypatch):
+    model, _ = one_node("TopK", noise(2, 9), np.int64([7]), outputs=2)
+    assert_one_plan_serves(model, [(3, 300), (2, 129), (9, 2001)], way, monkeypatch)
+
+
 def test_no_steps_leave_the_first_state():
     h = noise(2, 3, 4)
     y, last = run_with({"ref": {}}, *layer("GRU", 0, 3, 4, None, h))
@@ -80,9 +105,9 @@ def test_top_k(shape, axis, k, way):
 @pytest.mark.parametrize("centred", [0, 1])
 @pytest.mark.parametrize("most", [0, 5, 2**63 - 1])
 @pytest.mark.parametrize("least", [None, 0.3, 9])
-def test_non_max_suppression(least, most, centred):
+def test_non_max_suppression(least, most, centred, backend):
     feeds = {"boxes": np.abs(noise(2, 50, 4)), "scores": noise(2, 3, 50), "overlap": np.float32([0.2])}
     feeds |= {} if least is None else {"least": np.float32([least])}
     inputs = ["boxes", "scores", "most", *list(feeds)[2:]]
     node = helper.make_node("NonMaxSuppression", inputs, ["y"], center_point_box=centred)
-    assert_agrees(model_of([node], feeds, ["y"], {"most": np.int64([most])}), feeds)
+    assert_agrees(model_of([node], feeds, ["y"], {"most": np.int64([most])}), feeds, backend)

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from armpy_cl.codegen.kernel import Launch
+from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES, Launch
+from armpy_cl.codegen.region import Region
 from armpy_cl.kernels import chains, recurrent, region_of, scans, steps_of
+from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
 from armpy_core import Graph
-from armpy_core.backend import Node, Tensor, fuse
+from armpy_core.backend import Node, Tensor, fuse, same_size, typical_size
 
 # Work is counted in multiplications. With more than this, the other compute units gain more than a launch
 # costs. The GPU's limits are estimates of what takes one of them about 8 µs.
@@ -27,43 +29,51 @@ _MOST_KERNELS = 512  # Far from any watchdog.
 
 def chain(graph: Graph, target: Target) -> Graph:
     """`graph` is grouped already."""
-    steps = {node: _small_steps(node, target) for node in graph.nodes}
+    works = {node: _work(region_of(node)) for node in graph.nodes if node.op != "reshape"}
+    if len(works) < _FEWEST_KERNELS:
+        return graph
+    most = _MOST_CPU_WORK if target.cpu_schedule else _MOST_GPU_WORK
+    small = {node for node, work in works.items() if typical_size(work) <= most}
+    varying = [node for node, work in works.items() if not is_fixed(work)]
+    # Which of those are small changes with the sizes, and each choice would need a program. So they join only
+    # where the whole graph is small. The comparison leaves a guard: far larger inputs get another plan.
+    is_all_small = target.cpu_schedule and len(small) == len(works)
+    if not (is_all_small and sum(works[node] for node in varying) <= most * len(works)):
+        small.difference_update(varying)
+
+    steps = {node: _steps(node, works[node], target) for node in works if node in small}
     nodes: list[Node] = []
-    for is_small, alike in groupby(graph.nodes, lambda node: steps[node] is not None):
+    for joins, alike in groupby(graph.nodes, lambda node: node.op == "reshape" or bool(steps.get(node))):
         run = list(alike)
-        nodes += _chained(graph, run, steps) if is_small else run
+        nodes += _chained(graph, run, steps, target) if joins else run
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
-def _small_steps(node: Node, target: Target) -> list[Launch] | None:
-    """The node's launches as steps of a chain, if it is small enough."""
-    if node.op == "reshape":
-        return []
-    region = region_of(node)
-    tensors = (x for piece in region.producers.values() for x in (*piece.inputs, piece.output))
-    # A size that varies from run to run may turn out large.
-    if not all(isinstance(size, int) for x in tensors for size in x.shape):
-        return None
-    products = _products(region.anchor) if region.op else 0
+def _work(region: Region) -> int:
     elements = region.output.size * sum(piece.op != "reshape" for piece in region.producers.values())
-    work = products + (elements + (_scanned(region.anchor) if region.op else 0)) * _WORK_PER_ELEMENT
-    if work > (_MOST_CPU_WORK if target.cpu_schedule else _MOST_GPU_WORK):
-        return None
+    if not region.op:
+        return elements * _WORK_PER_ELEMENT
+    scanned = region.anchor.inputs[2 if region.op == "scatter" else 0].size
+    return _products(region.anchor) + (elements + scanned) * _WORK_PER_ELEMENT
+
+
+def _steps(node: Node, work: int, target: Target) -> list[Launch]:
+    """A small node's launches as steps of a chain, or none if it is better launched alone."""
     steps = steps_of(node, target)
-    if not all(step.group_size == step.rounds == 1 and len(step.groups) <= 2 for step in steps):
-        return None
+    if not all(
+        step.group_size == 1 and same_size(step.rounds, 1) and len(step.groups) <= 2 for step in steps
+    ):
+        return []
     if target.cpu_schedule:
         return steps
-    per_item = work // min(math.prod(steps[-1].groups), chains.threads_of(target))
+    region = region_of(node)
+    per_item = work // min(typical_size(math.prod(steps[-1].groups)), chains.threads_of(target))
     if region.op == "scatter":
         # Its copy is shared out well. Unless the updates are too, each work-item looks at every index.
         indices = region.anchor.inputs[1]
         per_item = 0 if scans.are_distinct(region.anchor) else indices.size * _WORK_PER_ELEMENT
-    return steps if products <= _MOST_GPU_PRODUCTS and per_item <= _MOST_GPU_WORK_PER_ITEM else None
-
-
-def _scanned(node: Node) -> int:
-    return node.inputs[2 if node.op == "scatter" else 0].size
+    products = _products(region.anchor) if region.op else 0
+    return steps if products <= _MOST_GPU_PRODUCTS and per_item <= _MOST_GPU_WORK_PER_ITEM else []
 
 
 def _products(node: Node) -> int:
@@ -72,7 +82,7 @@ def _products(node: Node) -> int:
     if node.op == "matmul":
         return y.size * x.shape[-1]
     if node.op == "conv2d":
-        return y.size * last.size // last.shape[0]
+        return y.size * math.prod(last.shape[1:])
     if node.op == "attention":
         return (x.size + y.size) * node.inputs[1].shape[-2]
     if node.op in recurrent.GATES:
@@ -82,7 +92,7 @@ def _products(node: Node) -> int:
     return y.size * math.prod(node.attrs["window"]) if "window" in node.attrs else 0
 
 
-def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch] | None]) -> list[Node]:
+def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], target: Target) -> list[Node]:
     """Nodes that do what `run` does. Reshapes stay views: of what a chain reads, or of what it writes."""
     kernels = [node for node in run if node.op != "reshape"]
     if len(kernels) < _FEWEST_KERNELS:
@@ -96,17 +106,15 @@ def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch] | 
     inputs = dict.fromkeys(x for node in members for x in node.inputs if x not in roots)
     outputs = list(dict.fromkeys(roots[y] for y in wanted))
 
-    used = (memory for node in kernels for step in steps[node] or () for memory in step.buffers)
-    arguments = chains.own_buffers(used, {*inputs, *outputs})
-    if len(kernels) > _MOST_KERNELS or len(arguments) > chains.MOST_OWN_BUFFERS:
-        half = len(run) // 2
-        return _chained(graph, run[:half], steps) + _chained(graph, run[half:], steps)
-
     # Several kernels may have taken in one view, and another may read it from memory.
     pieces: dict[Tensor, Node] = {}
     for node in members:
         pieces |= {y: p for y, p in region_of(node).producers.items() if not (y in pieces or y in inputs)}
     whole = fuse("chain", list(pieces.values()), {"chain": tuple(members)}, outputs, inputs=list(inputs))
+    launch = chains.plan(whole, [step for node in kernels for step in steps[node]], target)
+    if len(kernels) > _MOST_KERNELS or launch.argument_bytes > MOST_ARGUMENT_BYTES:
+        halves = run[: len(run) // 2], run[len(run) // 2 :]
+        return [node for half in halves for node in _chained(graph, half, steps, target)]
     views = [
         replace(node, inputs=(roots[node.output],))
         for node in members

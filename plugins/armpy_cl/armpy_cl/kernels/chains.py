@@ -2,28 +2,30 @@
 
 A kernel whose work-groups have one work-item needs no barrier, so it can be called as a function, once for
 each of its groups. templates/chain.cl.j2 has one such function for each program, and reads the steps from
-a table.
+a table. Symbolic sizes in the table are arguments of the launch, which fills them in on a copy.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES, Launch, Memory, Packed, Source, Zeros
+from armpy_cl.codegen.kernel import Launch, Memory, Packed, Source, Zeros
+from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target, ceil_div
 from armpy_core import GraphBuilder, TensorInfo
-from armpy_core.backend import Array, Node, Tensor
+from armpy_core.backend import Array, Node, Tensor, typical_size
 
-# The table and the arena are the first two arguments.
-_TABLE, _ARENA = 0, 1
-MOST_OWN_BUFFERS = MOST_ARGUMENT_BYTES // 8 - 2
+# The number of a buffer among the arguments, and an offset in bytes.
+_Places: TypeAlias = dict[Hashable, tuple[int, int]]
 
+# The first arguments: the table, the small constants, and the arena for what steps hand to each other.
+_CONSTANTS, _ARENA = 1, 2
 _ALIGNMENT = 128  # That of the widest vector.
-# Each argument slows a launch, so small constants are copied behind the table. Larger ones stay shared.
+# Each argument slows a launch, so small constants are copied into one. Larger ones stay shared.
 _MOST_COPIED_BYTES = 16 << 10
 _HEADER_INTS = 4
 # Their GPU kernels need local memory.
@@ -40,58 +42,53 @@ def step_target(target: Target, op: str | None) -> Target:
     if target.cpu_schedule:
         return target
     narrow = replace(target, vector_bytes=16, vector_registers=4, is_x86=False, matrix_units=False)
-    return replace(narrow, cpu_schedule=op in _IN_CPU_FORM)
-
-
-def own_buffers(used: Iterable[Memory], ends: Collection[Tensor]) -> dict[Hashable, Memory]:
-    """What a chain with these inputs and outputs needs an argument for."""
-    return {
-        _name_of(memory): memory
-        for memory in used
-        if not _is_copied(memory) and (not isinstance(memory, Tensor) or memory.is_constant or memory in ends)
-    }
+    return replace(narrow, cpu_schedule=op in _IN_CPU_FORM, packings=None)
 
 
 def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
-    roots: dict[Memory, Memory] = {}
-    for view in (member for member in node.attrs["chain"] if member.op == "reshape"):
-        roots[view.output] = roots.get(view.inputs[0], view.inputs[0])
-    steps = [step._replace(buffers=tuple(roots.get(x, x) for x in step.buffers)) for step in steps]
+    steps = _through_reshapes(steps, node.attrs["chain"])
     used = {_name_of(memory): memory for step in steps for memory in step.buffers}
-    own = own_buffers(used.values(), {*node.inputs, *node.outputs})
+    ends = {*node.inputs, *node.outputs}
+    between = {x for x in used.values() if isinstance(x, Tensor) and not (x.is_constant or x in ends)}
     copied = {name: memory for name, memory in used.items() if _is_copied(memory)}
-    between = {x for x in used.values() if isinstance(x, Tensor) and not (x in own or x in copied)}
+    own = {name: memory for name, memory in used.items() if name not in copied and name not in between}
 
-    places = {name: (i, 0) for i, name in enumerate(own, _ARENA + 1)}
-    arena_bytes = _place_in_arena(steps, between, places)
-    table_bytes = sum(4 * _HEADER_INTS + 8 * len(step.buffers) + len(step.numbers) for step in steps) + 4
-    contents, offset = [], _aligned(table_bytes)
-    for name, memory in copied.items():
-        contents.append(_bytes_of(memory))
-        places[name] = _TABLE, offset
-        offset += _aligned(len(contents[-1]))
+    places: _Places = {name: (i, 0) for i, name in enumerate(own, _ARENA + 1)}
+    constants = _joined(copied.values(), places)
+    # The arena starts with room for a copy of the table.
+    table_ints = sum(_HEADER_INTS + 2 * len(step.buffers) + len(step.numbers) // 4 for step in steps) + 1
+    arena_bytes = _place_in_arena(steps, between, places, _aligned(4 * table_ints))
 
     functions = {source: i for i, source in enumerate(dict.fromkeys(step.source for step in steps))}
-    rows = [_row(step, functions[step.source], places) for step in steps]
-    table = GraphBuilder().constant(np.frombuffer(b"".join(rows) + np.int32(-1).tobytes(), np.uint8))
-    buffers = (
-        Packed(table, table.dtype, ("chain", *copied), partial(_followed_by, contents)),
-        Tensor(TensorInfo((max(arena_bytes, 1),), np.uint8)),
-        *own.values(),
-    )
+    rows = [number for step in steps for number in _row(step, functions[step.source], places)]
+    variables = {size: i for i, size in enumerate(dict.fromkeys(x for x in rows if not is_fixed(x)))}
+    gaps = [number for at, x in enumerate(rows) if not is_fixed(x) for number in (at, variables[x])]
+    table = GraphBuilder().constant([*(x if is_fixed(x) else 0 for x in rows), -1, *gaps, -1], np.int32)
+    # Kept under the table, the copies are freed with the plan.
+    pool = Packed(table, constants.dtype, ("chain", *copied), lambda _: constants)
+    buffers = (table, pool, Tensor(TensorInfo((arena_bytes,), np.uint8)), *own.values())
     settings = {
         "members": tuple(functions),
         "buffers": len(buffers),
+        "variables": len(variables),
         "threads": threads_of(target),
         "shorts": any(("shorts", True) in source.settings for source in functions),
     }
     source = Source("chain", tuple(settings.items()), (), (), (), (), ())
-    return Launch(source, buffers, b"", (1,), threads_of(target))
+    numbers = np.array([*map(typical_size, variables)], np.int32).tobytes()
+    return Launch(source, buffers, numbers, (1,), threads_of(target), ints=tuple(variables))
+
+
+def _through_reshapes(steps: Sequence[Launch], members: Sequence[Node]) -> list[Launch]:
+    roots: dict[Memory, Memory] = {}
+    for view in (member for member in members if member.op == "reshape"):
+        roots[view.output] = roots.get(view.inputs[0], view.inputs[0])
+    return [step._replace(buffers=tuple(roots.get(x, x) for x in step.buffers)) for step in steps]
 
 
 def _is_copied(memory: Memory) -> bool:
     if isinstance(memory, Zeros):
-        return True
+        return is_fixed(memory.nbytes)
     tensor = memory.constant if isinstance(memory, Packed) else memory
     return tensor.is_constant and tensor.info.nbytes <= _MOST_COPIED_BYTES
 
@@ -101,20 +98,18 @@ def _name_of(memory: Memory) -> Hashable:
     return memory[:3] if isinstance(memory, Packed) else memory
 
 
-def _row(step: Launch, function: int, places: dict[Hashable, tuple[int, int]]) -> bytes:
+def _row(step: Launch, function: int, places: _Places) -> list[int]:
     operands = [number for memory in step.buffers for number in places[_name_of(memory)]]
-    ints = _HEADER_INTS + len(operands) + len(step.numbers) // 4
-    header = [function, ints, step.groups[0], math.prod(step.groups[1:])]
-    return np.array(header + operands, np.int32).tobytes() + step.numbers
+    numbers, first = np.frombuffer(step.numbers, np.int32).tolist(), step.ints_at // 4
+    numbers[first : first + len(step.ints)] = step.ints
+    length = _HEADER_INTS + len(operands) + len(numbers)
+    return [function, length, step.groups[0], math.prod(step.groups[1:]), *operands, *numbers]
 
 
-def _place_in_arena(
-    steps: Sequence[Launch], between: set[Tensor], places: dict[Hashable, tuple[int, int]]
-) -> int:
+def _place_in_arena(steps: Sequence[Launch], between: set[Tensor], places: _Places, end: int) -> int:
     """Tensors of one size take turns in one place, which keeps the arena in the cache. Returns its size."""
     last_use = {x: i for i, step in enumerate(steps) for x in step.buffers if isinstance(x, Tensor)}
     free: dict[int, list[int]] = defaultdict(list)
-    end = 0
     for i, step in enumerate(steps):
         tensors = dict.fromkeys(x for x in step.buffers if isinstance(x, Tensor) and x in between)
         for x in (x for x in tensors if x not in places):
@@ -131,14 +126,14 @@ def _aligned(nbytes: int) -> int:
     return ceil_div(nbytes, _ALIGNMENT) * _ALIGNMENT
 
 
-def _bytes_of(memory: Memory) -> bytes:
-    if isinstance(memory, Zeros):
-        return bytes(memory.nbytes)
-    if isinstance(memory, Packed):
-        return np.asarray(memory.pack(memory.constant.value)).astype(memory.dtype).tobytes()
-    return memory.value.tobytes()
-
-
-def _followed_by(contents: Sequence[bytes], table: Array) -> Array:
-    parts = (part.ljust(_aligned(len(part)), b"\0") for part in (table.tobytes(), *contents))
-    return np.frombuffer(b"".join(parts), np.uint8)
+def _joined(constants: Iterable[Memory], places: _Places) -> Array:
+    """Their bytes, which are never none."""
+    joined = bytearray(_ALIGNMENT)
+    for memory in constants:
+        places[_name_of(memory)] = _CONSTANTS, len(joined)
+        if isinstance(memory, Packed):
+            joined += memory.pack(memory.constant.value).astype(memory.dtype).tobytes()
+        else:
+            joined += bytes(memory.nbytes) if isinstance(memory, Zeros) else memory.value.tobytes()
+        joined += bytes(-len(joined) % _ALIGNMENT)
+    return np.frombuffer(joined, np.uint8)

@@ -32,7 +32,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
     spread = gates * units * units * t.held.itemsize > (_MOST_CPU_BYTES if cpu else _MOST_GPU_BYTES)
     tile_rows = 1 if batch == 1 or not (cpu or spread) else _MOST_ROWS
     if cpu:
-        tile_rows = min(tile_rows, max((target.vector_registers - gates - 1) // gates, 1))
+        tile_rows = min(tile_rows, max((target.vector_registers - 1) // (gates + 1), 1))
         threads, width = 1, t.lanes
     else:
         fitting = floor_power_of_two(target.local_bytes // (tile_rows * gates * t.held.itemsize))
