@@ -266,6 +266,10 @@ def blocks():
         node("MatMulNBits", *inputs, noise(5, 3) + 8, np.arange(48, dtype=I32) % 3, **options),
     )
 
+    for kind in (0, 1):
+        options = {"K": 21, "N": 5, "block_size": 16, "quant_type": kind}
+        yield f"MatMulBnb4 {kind}", node("MatMulBnb4", noise(3, 21), packed(53), scales(7), **options)
+
     def gathered(table, indices, *inputs, **options):
         model, _ = node("GatherBlockQuantized", indices, table, *inputs, block_size=16, **options)
         model.graph.node[0].input[:2] = ["x1", "x0"]

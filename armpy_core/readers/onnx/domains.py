@@ -11,6 +11,7 @@ MICROSOFT = "com.microsoft"
 # ONNX Runtime had these before the standard did, or for more types.
 _STANDARD_TWINS = frozenset({"QuantizeLinear", "DequantizeLinear", "Gelu", "Trilu", "GridSample", "GatherND"})
 _PRIVATE_LAYOUTS = frozenset({"com.microsoft.nchwc", "com.ms.internal.nhwc"})
+_FOR_ONE_PROCESSOR = frozenset({"EPContext", "NhwcFusedConv"})
 
 
 def with_implied_opsets(opsets: Opsets) -> Opsets:
@@ -24,7 +25,7 @@ def in_standard_form(node: NodeDef) -> NodeDef:
 
 
 def require_portable(node: NodeDef) -> None:
-    if node.domain in _PRIVATE_LAYOUTS or node.operator == f"{MICROSOFT}.EPContext":
+    if node.domain in _PRIVATE_LAYOUTS or (node.domain == MICROSOFT and node.op_type in _FOR_ONE_PROCESSOR):
         raise UnsupportedError(
             f"ONNX Runtime has optimized this file for one processor ({node.domain}): load the original, "
             "or save it again with graph_optimization_level = ORT_ENABLE_EXTENDED"

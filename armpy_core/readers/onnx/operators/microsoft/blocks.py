@@ -104,3 +104,39 @@ def _gather_block_quantized(
     inside = b.bit_and(b.less_equal(0, rows), b.less(rows, size))
     y = b.where(along(b, inside, axis, y.ndim), y, 0)
     return b.reshape(y, shape=(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :]))
+
+
+# What the 16 codes of bitsandbytes stand for, by `quant_type`: FP4, and NF4.
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_CODES = (
+    np.concatenate([_FP4, -_FP4]),
+    np.array([
+        -1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
+        0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+    ]),
+)  # fmt: skip
+
+
+@operator("com.microsoft.MatMulBnb4")
+def _matmul_bnb4(
+    b: Lowering,
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    """Blocks run on from one row of the weights to the next, and a byte's high bits come first."""
+    require(quant_type in (0, 1), "quant_type must be 0 or 1")
+    pairs = _unpacked(b, b.reshape(packed, shape=(packed.size, 1)), 4)
+    codes = b.reshape(slice_axes(b, pairs, {1: slice(None, None, -1)}), shape=(pairs.size,))
+    steps = b.gather(_CODES[quant_type].astype(np.float32), b.cast(codes, dtype=np.int32))
+    steps = slice_axes(b, steps, {0: slice(N * K)})
+    real = b.cast(b.mul(steps, spread(b, widened(b, scales), steps, 0, block_size)), dtype=x.dtype)
+    weights = b.reshape(real, shape=(N, K))
+    return matmul(b, x, move_axis(b, weights, 0, 1) if transB else weights)
