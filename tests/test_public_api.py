@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from armpy_core.backend import hooks
-from armpy_core.tools import comparing, inspection, profiling, timing
+from armpy_core.tools import comparing, inspection, nans, profiling, timing
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = (
@@ -34,6 +34,7 @@ MADE_BY_ARMPY = (
 )
 # The tools return these, so their fields are public though their names are not.
 REPORTS = (
+    nans.NanOrigin,
     *(comparing.Comparison, comparing.Divergence, profiling.Profile, profiling.Entry, timing.Timing),
     *(inspection.Inspection, inspection.NodeReport, inspection.WorkloadReport, inspection.CopyReport),
 )

@@ -14,6 +14,7 @@ from armpy_core.errors import InputError
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.opening import usable_backends
 from armpy_core.tools.comparing import Comparison
+from armpy_core.tools.nans import NanOrigin
 
 
 def compare(
@@ -33,7 +34,10 @@ def compare(
     signature: shared.SignatureOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Run a model on two backends, and name the first node where they diverge. Exits with 1 if they do."""
+    """Run a model on two backends, and name the first node where they diverge. Exits with 1 if they do.
+
+    It also names the node that makes a NaN, even where both agree on it.
+    """
     options = shared.parse_options(option)
     tested = shared.parse_backends(backend)
     trusted = shared.parse_backends([against]) if against else usable_backends()[-1:]
@@ -58,6 +62,8 @@ def compare(
         print_json({**sides, **vars(report)})
     else:
         _print_comparison(report, " against ".join(",".join(names) for names in sides.values()))
+        if report.first_nan:
+            _print_nan(report.first_nan)
     if not report.agree:
         raise typer.Exit(1)
 
@@ -79,3 +85,12 @@ def _print_comparison(report: Comparison, sides: str) -> None:
             f"{sides}: the outputs differ, though no node does by more than {report.tolerance:g}.", "bold red"
         )
         say("  A small difference may have picked another branch: try a lower --tolerance.")
+
+
+def _print_nan(origin: NanOrigin) -> None:
+    nodes = ", ".join(map(repr, origin.nodes))
+    if origin.reaches_outputs:
+        say(f"The outputs hold NaN, first made at {nodes}", "bold red")
+    else:
+        say(f"A NaN that does not reach the outputs is first made at {nodes}")
+    say(f"  {origin.op} on {origin.backend} makes element {list(origin.index)} from {origin.cause}")

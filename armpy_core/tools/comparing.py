@@ -24,7 +24,8 @@ from armpy_core.runtime.host_backend import HOST
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
 from armpy_core.runtime.planner import Stage
-from armpy_core.tools.observing import info_at, model_names, watched
+from armpy_core.tools.nans import NanOrigin, has_nan, nan_origin
+from armpy_core.tools.observing import model_names, read_back, watched
 from armpy_core.tools.samples import random_inputs
 
 
@@ -46,13 +47,17 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Comparison:
-    """An error is the largest difference in a tensor, over the largest magnitude in the reference's."""
+    """An error is the largest difference in a tensor, over the largest magnitude in the reference's.
+
+    NaN agrees with NaN. `first_nan` says where one came from, on the reference if it has one too.
+    """
 
     agree: bool
     tolerance: float
     tensors_compared: int
     output_errors: dict[str, float]
     first_divergence: Divergence | None
+    first_nan: NanOrigin | None = None
 
 
 def compare(
@@ -76,7 +81,15 @@ def compare(
     got = watched(judge, network, inputs)
     errors = {name: _difference(got[name], expected[name])[0] for name in got}
     agree = not judge.divergence and all(error <= tolerance for error in errors.values())
-    return Comparison(agree, tolerance, judge.compared, errors, judge.divergence)
+    # The reference comes first, since it fuses least. A NaN in the outputs matters more than any other.
+    suspects = [
+        side
+        for side, outputs in ((reference, expected), (network, got))
+        if any(map(has_nan, outputs.values()))
+    ]
+    suspects += [side for side, reader in ((reference, recorder), (network, judge)) if reader.saw_nan]
+    first_nan = nan_origin(suspects[0], inputs) if suspects else None
+    return Comparison(agree, tolerance, judge.compared, errors, judge.divergence, first_nan)
 
 
 class _Result(NamedTuple):
@@ -96,6 +109,7 @@ class _Reader(Observer):
     """Reads each workload's results as it ends."""
 
     def __init__(self) -> None:
+        self.saw_nan = False
         self._results: dict[Tensor, _Result] = {}
 
     def perform(self, execution: Execution, action: Action) -> None:
@@ -104,10 +118,8 @@ class _Reader(Observer):
             return
         for y, buffer in zip(node.outputs, action.buffers[len(node.inputs) :], strict=True):
             assert buffer
-            info = info_at(execution.sizes, y)
-            value = np.empty(info.shape, info.dtype)
-            buffer.allocator.read(buffer.view(info), value)
-            buffer.allocator.finish()
+            value = read_back(execution, y, buffer)
+            self.saw_nan = self.saw_nan or has_nan(value)
             self._results[y] = _Result(action, value)
             # A backend may store a result in half its size, under a tensor of its own.
             last = node.subgraph and node.subgraph.producer(y)

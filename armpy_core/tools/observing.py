@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo
 from armpy_core.readers.graphs import unfused
+from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.memory import Buffer
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer, current_observer
 from armpy_core.runtime.plan import Plan
@@ -24,6 +28,15 @@ def watched(observer: Observer, network: Network, inputs: Mapping[str, Any]) -> 
 
 def info_at(sizes: Sizes, x: Tensor) -> TensorInfo:
     return TensorInfo(sizes[x.shape], x.dtype, x.info.quantization)
+
+
+def read_back(execution: Execution, x: Tensor, buffer: Buffer) -> Array:
+    """What `buffer` holds for `x`, once the work queued so far is done."""
+    info = info_at(execution.sizes, x)
+    value = np.empty(info.shape, info.dtype)
+    buffer.allocator.read(buffer.view(info), value)
+    buffer.allocator.finish()
+    return value
 
 
 def model_names(nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from onnx_reader.oracle import parsed
 from tools import tiny
 
 from armpy_core.backend import register
@@ -94,6 +95,17 @@ def test_profile(armpy):
     assert "grow" in [event["name"] for event in json.loads(Path("t.json").read_text())["traceEvents"]]
     lines = words(armpy("profile m.onnx -b ref --top 2").out)
     assert lines[3].startswith("All workloads (4)")
+
+
+def test_compare_names_the_node_that_makes_a_nan(armpy):
+    model = parsed(
+        "g (float[2] x) => (float[2] y) { none = Sub(x, x) ratio = Div(none, none) y = Neg(ratio) }"
+    )
+    Path("nan.onnx").write_bytes(model.SerializeToString())
+    done = armpy("compare nan.onnx -b ref --against ref:b")
+    assert "The outputs hold NaN, first made at 'ratio'" in done.out
+    assert "div on ref:b makes element [0] from finite inputs" in done.out
+    assert armpy("compare nan.onnx -b ref --against ref:b --json").json["first_nan"]["nodes"] == ["ratio"]
 
 
 def test_compare(armpy, faulty):
