@@ -51,6 +51,7 @@ def greedy_logits(step, inputs):
     return np.array(found)
 
 
+@pytest.mark.rotating(2)
 def test_four_bit_smollm2_gives_the_same_32_tokens(smollm2, backend):
     oracle = session(in_floats(smollm2))
     names = [output.name for output in oracle.get_outputs()]

@@ -1,11 +1,14 @@
 """Each of ONNX Runtime's own operators, in each of its forms, against ONNX Runtime."""
 
+import copy
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_reader.oracle import assert_agrees, assert_close, model_of, noise, run, session
 
 import armpy_core as armpy
+from armpy_core.runtime import planner
 
 F32, I32, I64, U8 = np.float32, np.int32, np.int64, np.uint8
 
@@ -384,3 +387,24 @@ def test_a_position_beyond_the_cache_is_an_input_error():
     model, feeds = grouped(1, [6], 5)
     with pytest.raises(armpy.InputError, match="index 6 is outside 0 to 5"):
         run(model, feeds | {"x5": I32([6])})
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "Attention" in name or "Embed" in name][::2])
+def test_agrees_with_symbolic_sizes(name):
+    model, feeds = copy.deepcopy(CASES[name])
+    for value in model.graph.input:
+        for axis, size in enumerate(value.type.tensor_type.shape.dim):
+            size.dim_param = f"{value.name}_{axis}"
+    assert_agrees(model, feeds)
+
+
+def test_one_plan_serves_a_growing_cache(monkeypatch):
+    model, _ = grouped(1, [6], 5, *angles(8), do_rotary=1)
+    for past in model.graph.input[3:5]:
+        past.type.tensor_type.shape.dim[2].dim_param = "past"
+    oracle = session(model)
+    with armpy.load(model, backends=["ref"]) as net:
+        for total in range(6, 12):
+            _, feeds = grouped(1, [total], total - 1)
+            assert_close(net.run(feeds).values(), oracle.run(None, feeds))
+            monkeypatch.setattr(planner, "trace", lambda *_: pytest.fail("it is planned again"))

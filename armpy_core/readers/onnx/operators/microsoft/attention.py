@@ -11,12 +11,12 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.attention import mask_bias, merge_heads, split_heads
-from armpy_core.readers.onnx.operators.common import along, counting, joined, stacked
+from armpy_core.readers.onnx.operators.common import along, joined, stacked
 from armpy_core.readers.onnx.operators.microsoft.fused import plus
 from armpy_core.readers.onnx.operators.microsoft.quantized import matmul_integer_to_float
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import drop_axes
-from armpy_core.readers.shared.indexing import insert_axis, slice_axes, split
+from armpy_core.readers.shared.indexing import insert_axis, positions, slice_axes, split
 
 
 def refuse_any(**features: object) -> None:
@@ -38,12 +38,12 @@ def _visible(b: Lowering, mask: Tensor, batch: int, queries: int, keys: int) -> 
         return b.less(0, insert_axis(b, mask if mask.ndim == 3 else insert_axis(b, mask, 1), 1))
     # Where each sequence ends, and then perhaps where each starts.
     require(mask.size in (batch, 2 * batch, 3 * batch + 2), "the mask does not fit the batch")
-    positions = b.cast(counting(keys), dtype=mask.dtype)
-    visible = b.less(positions, along(b, slice_axes(b, mask, {0: slice(batch)}), 0, 4))
+    places = b.cast(positions(b, keys), dtype=mask.dtype)
+    visible = b.less(places, along(b, slice_axes(b, mask, {0: slice(batch)}), 0, 4))
     if mask.size != 2 * batch:
         return visible
     starts = along(b, slice_axes(b, mask, {0: slice(batch, None)}), 0, 4)
-    return b.bit_and(visible, b.less_equal(starts, positions))
+    return b.bit_and(visible, b.less_equal(starts, places))
 
 
 def _attend(
@@ -66,8 +66,8 @@ def _attend(
         hidden = np.maximum(mask_filter_value, np.finfo(q.dtype).min).astype(q.dtype)
         biases.append(b.where(_visible(b, mask, batch, queries, keys), np.zeros((), q.dtype), hidden))
     if unidirectional and queries > 1:
-        newest = along(b, b.add(b.constant(counting(queries)), past_length), 0, 2)
-        biases.append(mask_bias(b, b.less_equal(counting(keys), newest), q))
+        newest = along(b, b.add(positions(b, queries), past_length), 0, 2)
+        biases.append(mask_bias(b, b.less_equal(positions(b, keys), newest), q))
     total = [reduce(b.add, biases)] if biases else []
     return merge_heads(b, b.attention(q, k, v, *total, scale=scale or depth**-0.5))
 

@@ -7,12 +7,20 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.attention import mask_bias, merge_heads, split_heads
-from armpy_core.readers.onnx.operators.common import along, counting, filled, joined, widened
+from armpy_core.readers.onnx.operators.common import along, filled, joined, widened
 from armpy_core.readers.onnx.operators.microsoft.attention import refuse_any
 from armpy_core.readers.onnx.operators.microsoft.rotary import consecutive, rotated
 from armpy_core.readers.onnx.operators.registry import lowering_of, operator
 from armpy_core.readers.shared.arithmetic import clamp
-from armpy_core.readers.shared.indexing import insert_axis, move_axis, pad_axis, repeat, slice_axes, split
+from armpy_core.readers.shared.indexing import (
+    insert_axis,
+    move_axis,
+    pad_axis,
+    positions,
+    repeat,
+    slice_axes,
+    split,
+)
 from armpy_core.readers.shared.values import int_of
 
 
@@ -76,15 +84,15 @@ def _group_query_attention(
     b.check_indices(last_positions, 0, capacity)
     # In a first prompt, a shorter sequence is padded at its end.
     starts = b.maximum(b.sub(b.add(last_positions, 1), length), 0)
-    positions = consecutive(b, starts, length)
+    places = consecutive(b, starts, length)
     if do_rotary and cosines and sines:
         require(total <= cosines.shape[0], f"the model has angles for only {cosines.shape[0]} positions")
         if position_ids:
             b.check_indices(position_ids, 0, cosines.shape[0])
-        q, k = (rotated(b, x, position_ids or positions, cosines, sines, rotary_interleaved) for x in (q, k))
+        q, k = (rotated(b, x, position_ids or places, cosines, sines, rotary_interleaved) for x in (q, k))
     k, v = (_cached(b, past, new, starts, capacity) for past, new in ((past_key, k), (past_value, v)))
 
-    bias = mask_bias(b, _visible(b, positions, capacity, local_window_size), q)
+    bias = mask_bias(b, _visible(b, places, capacity, local_window_size), q)
     if attention_bias:
         bias = b.add(bias, pad_axis(b, attention_bias, 3, (0, capacity - attention_bias.shape[3])))
     if smooth_softmax > 0 and not head_sink:
@@ -100,8 +108,8 @@ def _cached(b: Lowering, past: Tensor | None, new: Tensor, starts: Tensor, capac
     batch, heads, length, depth = new.shape
     if past is None or not past.size:
         return pad_axis(b, new, 2, (0, capacity - length))
-    offsets = b.sub(b.cast(counting(capacity), dtype=starts.dtype), along(b, starts, 0, 3))
-    firsts = b.reshape(b.cast(counting(batch * heads), dtype=starts.dtype), shape=(batch, heads, 1))
+    offsets = b.sub(b.cast(positions(b, capacity), dtype=starts.dtype), along(b, starts, 0, 3))
+    firsts = b.reshape(b.cast(positions(b, batch * heads), dtype=starts.dtype), shape=(batch, heads, 1))
     rows = b.add(b.mul(firsts, length), clamp(b, offsets, 0, length - 1))
     placed = b.gather(b.reshape(new, shape=(batch * heads * length, depth)), rows, axis=0)
     offsets = insert_axis(b, offsets, 3)
@@ -109,10 +117,10 @@ def _cached(b: Lowering, past: Tensor | None, new: Tensor, starts: Tensor, capac
     return b.where(b.less(offsets, 0), earlier, b.where(b.less(offsets, length), placed, 0))
 
 
-def _visible(b: Lowering, positions: Tensor, capacity: int, window: int) -> Tensor:
+def _visible(b: Lowering, places: Tensor, capacity: int, window: int) -> Tensor:
     """[batch, 1, length, capacity]. The window counts the query's own position."""
-    own = insert_axis(b, insert_axis(b, positions, 1), 3)
-    ages = b.sub(own, b.cast(counting(capacity), dtype=positions.dtype))
+    own = insert_axis(b, insert_axis(b, places, 1), 3)
+    ages = b.sub(own, b.cast(positions(b, capacity), dtype=places.dtype))
     return b.bit_and(b.less_equal(0, ages), b.less(ages, window)) if window > 0 else b.less_equal(0, ages)
 
 

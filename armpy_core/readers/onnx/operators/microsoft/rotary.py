@@ -7,15 +7,15 @@ from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.attention import merge_heads, split_heads
-from armpy_core.readers.onnx.operators.common import along, counting, joined, widened
+from armpy_core.readers.onnx.operators.common import along, joined, widened
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.indexing import insert_axis, slice_axes, split
+from armpy_core.readers.shared.indexing import insert_axis, positions, slice_axes, split
 
 
 def rotated(
-    b: Lowering, x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
+    b: Lowering, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
 ) -> Tensor:
-    """Turn pairs of features of [batch, heads, length, depth] by the angles of `positions` [batch, length].
+    """Turn pairs of features of [batch, heads, length, depth] by the angles of `places` [batch, length].
 
     The tables have a row for each position and a column for each pair. Further features stay as they are.
     """
@@ -27,7 +27,7 @@ def rotated(
         widened(b, turning), shape=(*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs)))
     )
     cosine, sine = (
-        insert_axis(b, widened(b, b.gather(table, insert_axis(b, positions, 1), axis=0)), axis)
+        insert_axis(b, widened(b, b.gather(table, insert_axis(b, places, 1), axis=0)), axis)
         for table in (cosines, sines)
     )
     partners = slice_axes(b, paired, {axis: slice(None, None, -1)})
@@ -39,14 +39,14 @@ def rotated(
 
 def consecutive(b: Lowering, first: Tensor, length: int) -> Tensor:
     """[batch, length]: the positions from each of `first` on."""
-    return b.add(along(b, first, 0, 2), b.cast(counting(length), dtype=first.dtype))
+    return b.add(along(b, first, 0, 2), b.cast(positions(b, length), dtype=first.dtype))
 
 
 @operator("com.microsoft.RotaryEmbedding")
 def _rotary_embedding(
     b: Lowering,
     x: Tensor,
-    positions: Tensor,
+    places: Tensor,
     cosines: Tensor,
     sines: Tensor,
     *,
@@ -61,11 +61,11 @@ def _rotary_embedding(
         raise UnsupportedError("RotaryEmbedding with is_packed_batching is not supported")
     count = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cosines.shape[1])
     heads = split_heads(b, x, count) if x.ndim == 3 else x
-    if positions.ndim < 2:
-        require(positions.size == 1, "there must be one first position, or one for each token")
-        positions = consecutive(b, positions, heads.shape[2])
-    b.check_indices(positions, 0, cosines.shape[0])
+    if places.ndim < 2:
+        require(places.size == 1, "there must be one first position, or one for each token")
+        places = consecutive(b, places, heads.shape[2])
+    b.check_indices(places, 0, cosines.shape[0])
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
     cosines, sines = (slice_axes(b, table, {1: slice(pairs)}) for table in (cosines, sines))
-    y = rotated(b, heads, positions, cosines, sines, interleaved)
+    y = rotated(b, heads, places, cosines, sines, interleaved)
     return merge_heads(b, y) if x.ndim == 3 else y
