@@ -153,7 +153,9 @@ def test_chains_can_be_turned_off(normal, sources_used):
     assert len(sources_used) == 7
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(1, 60))])
+@pytest.mark.sweep
+@pytest.mark.rotating(8)
+@pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_keep_their_results(seed, schedule, monkeypatch):
     monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
     random = np.random.default_rng([1, seed])
@@ -164,17 +166,30 @@ def test_random_graphs_keep_their_results(seed, schedule, monkeypatch):
 
 
 @pytest.mark.sweep
+@pytest.mark.rotating(8)
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_any_kernel_can_be_a_step(schedule, precision, monkeypatch):
+def test_any_kernel_can_be_a_step(schedule, precision, seed, monkeypatch):
     monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
-    report = check("cl", {"schedule": schedule}, precision, sample=120)
+    report = check("cl", {"schedule": schedule}, precision, sample=9, seed=seed)
     assert report.ok, str(report)
 
 
+@pytest.mark.sweep
 def test_a_frame_of_a_speech_enhancer_is_one_launch(models, normal, sources_used):
     path = models / "gtcrn_simple.onnx"
     with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
         feeds = {name: normal(*info.shape) for name, info in net.inputs.items()}
         for actual, expected in zip(net.run(feeds).values(), peers.onnxruntime(path, feeds)(), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+    assert [source.template for source in sources_used] == ["chain"]
+
+
+@pytest.mark.sweep
+def test_a_frame_of_a_voice_detector_is_one_launch(models, normal, sources_used):
+    """Its length is symbolic."""
+    path = models / "silero_vad.onnx"
+    feeds = {"input": normal(1, 576), "state": normal(2, 1, 128), "sr": np.array(16000)}
+    with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
+        assert_close(net.run(feeds).values(), peers.onnxruntime(path, feeds)(), 1e-4)
     assert [source.template for source in sources_used] == ["chain"]

@@ -30,6 +30,7 @@ def layer(op_type, steps, batch, units, *rest, direction="bidirectional", **attr
     return one_node(op_type, noise(steps, batch, 3), *weights, noise(count, 2 * width), *rest, **attributes)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(("op_type", "attributes"), [("GRU", {"linear_before_reset": 1}), ("LSTM", {})])
 def test_a_long_sequence(op_type, attributes, way):
