@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armpy_core.graph import Node, Tensor, same_size
+from armpy_core.graph import Node, Tensor, is_symbolic, same_size
 from armpy_core.graph.types import same_type
 from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
 
@@ -29,6 +29,38 @@ def _gathers_all_in_order(b: Rewriter, node: Node) -> Tensor | None:
     return b.reshape(x, shape=node.output.shape) if in_order else None
 
 
+@rule("concat")
+def _joins_pieces_of_a_concat(b: Rewriter, node: Node) -> Tensor | None:
+    """Each trip of an unrolled loop replaces one row of its results, by slicing around it and joining."""
+    axis = node.attrs["axis"]
+    pieces = [_pieces(b, x, axis) for x in node.inputs]
+    if not any(pieces):
+        return None
+    parts = [part for x, own in zip(node.inputs, pieces, strict=True) for part in own or [x]]
+    return b.apply("concat", *parts, axis=axis)
+
+
+def _pieces(b: Rewriter, x: Tensor, axis: int) -> list[Tensor]:
+    """For a run of rows from a concatenation along `axis`, its share of each part. Otherwise none."""
+    cut = b.made_by(x, "slice")
+    joined = b.made_by(cut.inputs[0], "concat") if cut else None
+    if not (cut and joined and joined.attrs["axis"] == axis and set(cut.attrs["steps"]) == {1}):
+        return []
+    if is_symbolic((cut.attrs["starts"], x.shape[axis], *(part.shape[axis] for part in joined.inputs))):
+        return []
+    pieces, starts, shape = [], list(cut.attrs["starts"]), list(x.shape)
+    first = starts[axis]
+    for part in joined.inputs:
+        starts[axis] = max(first, 0)
+        shape[axis] = min(first + x.shape[axis], part.shape[axis]) - starts[axis]
+        if shape[axis] > 0:
+            pieces.append(
+                part if same_size(tuple(shape), part.shape) else b.slice(part, starts=starts, shape=shape)
+            )
+        first -= part.shape[axis]
+    return pieces
+
+
 @rule("pow")
 def _small_power(b: Rewriter, node: Node) -> Tensor | None:
     x, exponent = node.inputs[0], scalar(node.inputs[1])
@@ -46,4 +78,11 @@ def _times_one(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-RULES = (_merge_reshapes, _keeps_every_element, _gathers_all_in_order, _small_power, _times_one)
+RULES = (
+    _merge_reshapes,
+    _keeps_every_element,
+    _gathers_all_in_order,
+    _joins_pieces_of_a_concat,
+    _small_power,
+    _times_one,
+)

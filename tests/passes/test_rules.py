@@ -197,6 +197,22 @@ case("atan2 by another turn", "div atan less add sub where less where", lambda b
 case("atan2 of another side", "div atan less add sub where less where", lambda b, x: atan2(b, x, side=1))
 
 
+def rejoined(b, x, axis=1, step=1):
+    """Part of a concatenation of x's sine and cosine, joined with x."""
+    inner = b.concat(b.sin(x), b.cos(x), axis=axis)
+    part = b.slice(inner, starts=(0, 0, 0, 0), steps=(1, step, 1, 1), shape=x.shape)
+    return b.concat(part, x, axis=1)
+
+
+case("a part of a concatenation, joined again", "sin concat", rejoined)
+case("a part that skips rows", "sin cos concat slice concat", lambda b, x: rejoined(b, x, step=2))
+case(
+    "a part of a concatenation along another axis",
+    "sin cos concat slice concat",
+    lambda b, x: rejoined(b, x, 2),
+)
+
+
 def graph_of(name):
     shape, build, _ = CASES[name]
     b = armpy.GraphBuilder()

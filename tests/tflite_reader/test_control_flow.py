@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from tflite_reader.cases.control_flow import graph, if_else
+from tflite_reader.cases.control_flow import TRUTH, counted, graph, if_else, loop
 from tflite_reader.cases.variables import assign, call_once, handle, read
-from tflite_reader.oracle import assert_same_runs
-from tflite_reader.writer import Op, Spec, Table, const, fed, write
+from tflite_reader.oracle import assert_same_runs, run_armpy
+from tflite_reader.writer import Op, Spec, Table, const, fed, feeds, write
 
 import armpy_core as armpy
 
@@ -63,7 +63,7 @@ def test_a_subgraph_that_calls_itself_is_refused():
 
 def test_subgraphs_that_multiply_their_calls_meet_the_limit(monkeypatch):
     body = graph(lambda add, x: [add("NEG", x)], fed(X))
-    for _ in range(40):
+    for _ in range(30):
 
         def twice(add, x, inner=body):
             add.ops.append(composite(x, inner))
@@ -83,3 +83,56 @@ def test_a_branch_that_does_not_fit_is_a_model_error():
     op.inputs.pop()
     with pytest.raises(armpy.ModelError, match="wrong number of inputs"):
         load(write(op))
+
+
+@pytest.mark.parametrize("given", [const, fed])
+def test_a_loop_that_assigns_a_variable(given, backend):
+    def body(add, counter, x, total):
+        add_to(add, Op("", [], [total]), x)
+        return [add("SIN", x), total]
+
+    total, after = handle("total"), Spec("float32", (3,))
+    repeat = counted(given(3, np.int32), [fed(X), *total.outputs], body)
+    model = write(call_once(total=const(10 * X)), total, repeat, read(Op("", [], repeat.outputs[3:]), after))
+    runs = [[np.array(trips, np.int32), X * trips][given is const :] for trips in (2, 0, 5, 1)]
+    assert_same_runs(model, runs, backend)
+
+
+def test_a_loop_whose_condition_reads_a_variable():
+    def is_low(add, x):
+        add.ops += [total := handle("total"), read(total, value := Spec("float32"))]
+        return [add("LESS", value, x, like=TRUTH)]
+
+    def body(add, x):
+        add.ops.append(total := handle("total"))
+        add_to(add, total, const(1.5, np.float32))
+        return [x]
+
+    total, after = handle("total"), Spec("float32")
+    ops = [
+        call_once(total=const(0, np.float32)),
+        total,
+        loop([fed(0, np.float32)], is_low, body),
+        read(total, after),
+    ]
+    assert_same_runs(write(*ops), [[np.array(x, np.float32)] for x in (4, 9, 2)], "ref")
+
+
+def test_an_endless_loop_meets_the_limit(monkeypatch):
+    monkeypatch.setattr(armpy.limits, "loop_iterations", 20)
+    net = load(write(loop([fed(X, name="x")], lambda add, x: [const(True)], lambda add, x: [add("NEG", x)])))
+    with pytest.raises(armpy.UnsupportedError, match=r"armpy\.limits\.loop_iterations"):
+        net.run({"x": X})
+
+
+def test_a_condition_must_be_one_boolean():
+    with pytest.raises(armpy.ModelError, match=r"condition cannot be float32\[3\]"):
+        load(write(loop([fed(X)], lambda add, x: [x], lambda add, x: [x])))
+
+
+@pytest.mark.parametrize("given", [const, fed])
+def test_a_loop_may_swap_its_values(given):
+    """LiteRT copies one over the other."""
+    op = counted(given(3, np.int32), [fed(X), fed(-X)], lambda add, i, x, y: [y, x])
+    *_, first, second = run_armpy(write(op), list(feeds(op).values()), "ref")
+    assert (first.tolist(), second.tolist()) == ([-1, -2, -3], [1, 2, 3])

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from armpy_core.errors import ModelError
-from armpy_core.graph import Array, Tensor, TensorInfo
-from armpy_core.graph.tensor import SMALL_BYTES
+from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
-from armpy_core.readers.model import Call, Inline, Loop, Lowering, Model
+from armpy_core.readers.model import Call, Inline, Lowering
 from armpy_core.readers.onnx.file.definitions import GraphDef, ValueDef
 from armpy_core.readers.onnx.operators.movement import identity
 from armpy_core.readers.onnx.operators.registry import Operator
 from armpy_core.readers.onnx.scope import ScopedNode
 from armpy_core.readers.shared.indexing import move_axis, pad_axis, slice_axes
+from armpy_core.readers.shared.loops import looping
 from armpy_core.readers.shared.values import scalar_of
 
 _Constants: TypeAlias = Mapping[str, Tensor]
@@ -72,30 +71,6 @@ def _if(node: ScopedNode, opset: int, constants: _Constants) -> Call:
     )
 
 
-def _looping(
-    name: str, inputs: Sequence[str], outputs: Sequence[str], body: Body, constants: _Constants, **loop: Any
-) -> Call:
-    """A call that is lowered to a Loop of `body`. `loop` has its other fields, for all but the captures."""
-
-    @lru_cache(maxsize=8)
-    def loop_with(known: tuple[tuple[str, Tensor], ...]) -> Loop:
-        """The same object each time, so that the runtime finds the plans that it made for it."""
-        results = [*loop["carried"].values(), *(y for y, _ in loop["collected"]), loop.get("repeats")]
-        declared = dict.fromkeys(filter(None, results), TensorInfo((), np.float32))
-        captured = {x: x for x in body.captures if x not in dict(known)}
-        model = Model({}, declared, {**constants, **dict(known)}, body.calls)
-        return Loop(model, **{**loop, "first": captured | loop["first"]})
-
-    def lower(b: Lowering, *tensors: Tensor) -> Loop:
-        captured = zip(body.captures, tensors[len(inputs) :], strict=True)
-        # Weights stay constants, to be packed once. Small values may differ in each plan, and stay inputs.
-        return loop_with(
-            tuple((name, x) for name, x in captured if x.is_constant and x.info.nbytes > SMALL_BYTES)
-        )
-
-    return Call(name, (*inputs, *body.captures), tuple(outputs), lower)
-
-
 def _collected(body: Body, first: int) -> list[tuple[str, Array]]:
     """The body's outputs from `first` on, each with what a loop of no trips gives for it."""
     return [
@@ -121,11 +96,12 @@ def _loop(node: ScopedNode, opset: int, constants: _Constants) -> Call:
     def begin_trip(b: Lowering, trip: Tensor) -> list[Tensor]:
         return [b.reshape(trip, shape=(1,) * counter_rank), b.constant(np.array(True, ndmin=condition_rank))]
 
-    return _looping(
+    return looping(
         node.name,
         inputs,
         node.outputs,
-        replace(body, calls=[Call(node.name, (counter,), tuple(body.inputs[:2]), begin_trip), *body.calls]),
+        [Call(node.name, (counter,), tuple(body.inputs[:2]), begin_trip), *body.calls],
+        body.captures,
         constants,
         first=dict(zip(state, inputs[2:], strict=True)),
         carried=dict(zip(state, body.outputs[1:], strict=False)),
@@ -198,11 +174,12 @@ def _scan_once(
         ]
 
     slicing = Call(node.name, (counter, *scanned), tuple(body.inputs[carried:]), take_slices)
-    loop = _looping(
+    loop = looping(
         node.name,
         (trips, *node.inputs),
         (*(*node.outputs, *[""] * carried)[:carried], *stacked),
-        replace(body, calls=[slicing, *body.calls]),
+        [slicing, *body.calls],
+        body.captures,
         constants,
         first=dict(zip((*state, *scanned), node.inputs, strict=True)),
         carried=dict(zip(state, body.outputs, strict=False)),

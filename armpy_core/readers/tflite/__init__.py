@@ -10,6 +10,7 @@ import json
 from armpy_core.errors import InputError
 from armpy_core.readers.model import Model
 from armpy_core.readers.tflite import (  # noqa: F401
+    audio,
     binary,
     branches,
     complex_numbers,
@@ -20,6 +21,7 @@ from armpy_core.readers.tflite import (  # noqa: F401
     indexing,
     layout,
     lookups,
+    loops,
     lstm,
     matmul,
     normalization,

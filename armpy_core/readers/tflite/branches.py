@@ -44,6 +44,7 @@ def _choose(
         return inlined[chosen(b, tensors[0])]
 
     scope.calls.append(Call(name, (selector, *reads), writes, lower))
+    scope.has_control_flow = True
 
 
 def _branches(

@@ -34,7 +34,7 @@ def _paired(b: Lowering, real: Tensor, imaginary: Tensor) -> Tensor:
     return b.apply("concat", insert_axis(b, real, -1), insert_axis(b, imaginary, -1), axis=-1)
 
 
-def fourier_matrix(samples: int, length: int, bins: int) -> Tensor:
+def _fourier_matrix(samples: int, length: int, bins: int) -> Tensor:
     """[samples, 2 * bins]: takes real rows, padded with zeros to `length`, to their transforms' pairs."""
 
     def load() -> Array:
@@ -46,10 +46,10 @@ def fourier_matrix(samples: int, length: int, bins: int) -> Tensor:
     return _matrices.setdefault((samples, length, bins), matrix)
 
 
-def _transform(b: Lowering, x: Tensor, length: int, bins: int) -> Tensor:
-    """Of real numbers, along the last axis."""
+def transform(b: Lowering, x: Tensor, length: int, bins: int) -> Tensor:
+    """The first `bins` pairs of the Fourier transform of real numbers, along the last axis."""
     rows = b.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
-    pairs = b.matmul(rows, fourier_matrix(int(x.shape[-1]), length, bins))
+    pairs = b.matmul(rows, _fourier_matrix(int(x.shape[-1]), length, bins))
     return b.reshape(pairs, shape=(*x.shape[:-1], bins, 2))
 
 
@@ -62,12 +62,12 @@ def _rfft2d(b: Lowering, op: Operator, x: Tensor, lengths: Tensor) -> Lowered:
     require_size((*x.shape[:-2], height, width))
     if max(height, width) > _LONGEST_PRODUCT:
         return OnHost(lambda data, _: [as_pairs(np.fft.rfft2(data, (height, width)))])
-    rows = _transform(b, slice_axes(b, x, {-2: slice(height), -1: slice(width)}), width, width // 2 + 1)
+    rows = transform(b, slice_axes(b, x, {-2: slice(height), -1: slice(width)}), width, width // 2 + 1)
     if height == rows.shape[-3] == 1:
         return rows
     # The transform of p + iq is that of p, plus i times that of q.
     of_real, of_imaginary = (
-        parts(b, _transform(b, move_axis(b, part, -2, -1), height, height)) for part in parts(b, rows)
+        parts(b, transform(b, move_axis(b, part, -2, -1), height, height)) for part in parts(b, rows)
     )
     columns = _paired(b, b.sub(of_real[0], of_imaginary[1]), b.add(of_real[1], of_imaginary[0]))
     return move_axis(b, columns, -2, -3)

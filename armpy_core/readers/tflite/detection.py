@@ -1,33 +1,27 @@
 """TFLite_Detection_PostProcess: decodes boxes and suppresses those that overlap, on the host."""
 
-import numpy as np
-from flatbuffers import flexbuffers
+from functools import partial
 
-from armpy_core.errors import ModelError
+import numpy as np
+
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import require
 from armpy_core.ops.selection import surviving_boxes
 from armpy_core.quantization import dequantize
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.sizes import require_size
-from armpy_core.readers.tflite.file import Options
+from armpy_core.readers.tflite.file import Options, flexible_options
 from armpy_core.readers.tflite.operator import Operator, custom
 
 _COUNTS = ("max_detections", "max_classes_per_detection", "num_classes")
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 _THRESHOLDS = ("nms_score_threshold", "nms_iou_threshold")
-
-
-def _parse_options(raw: bytes) -> Options:
-    given = flexbuffers.GetRoot(raw).AsMap
-    options = Options(detections_per_class=100, use_regular_nms=False)
-    for name in (*_COUNTS, *_SCALES, *_THRESHOLDS, *options):
-        try:
-            options[name] = given[name].AsFloat if name in _SCALES + _THRESHOLDS else given[name].AsInt
-        except KeyError:
-            if name not in options:
-                raise ModelError(f"TFLite_Detection_PostProcess lacks the option {name}") from None
-    return options
+_parse_options = partial(
+    flexible_options,
+    ints=_COUNTS,
+    floats=_SCALES + _THRESHOLDS,
+    defaults={"detections_per_class": 100, "use_regular_nms": False},
+)
 
 
 @custom("TFLite_Detection_PostProcess", _parse_options)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
+from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape
 from armpy_core.ops.registry import require
 from armpy_core.readers.tflite.bindings import (
@@ -35,6 +37,20 @@ class Options(dict[str, Any]):
 
     def integers(self, name: str) -> Shape:
         return integers(lambda: self[f"{name}AsNumpy"])
+
+
+def flexible_options(
+    raw: bytes, ints: Sequence[str], floats: Sequence[str] = (), defaults: Mapping[str, int] = {}
+) -> Options:
+    """A custom operator's options, from a FlexBuffer. Those in `defaults` are integers, and may be absent."""
+    given, options = flexbuffers.GetRoot(raw).AsMap, Options(defaults)
+    for name in (*ints, *floats, *defaults):
+        try:
+            options[name] = given[name].AsFloat if name in floats else given[name].AsInt
+        except KeyError:
+            if name not in defaults:
+                raise ModelError(f"a custom operator lacks the option {name}") from None
+    return options
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,16 @@
 """Operators that make a tensor from sizes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from armpy_core.graph import Tensor, is_float
+from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.ops.registry import broadcast_shapes, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.sizes import require_size
-from armpy_core.readers.shared.values import ints_of
+from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
-
-
-def positions(b: Lowering, count: int) -> Tensor:
-    """0 to `count` - 1, as int32."""
-    require_size([count], itemsize=4)
-    return b.constant(np.arange(count, dtype=np.int32))
 
 
 @builtin("RANK")
@@ -46,15 +41,21 @@ def _fill(b: Lowering, op: Operator, shape: Tensor, value: Tensor) -> Tensor:
 @builtin("RANGE")
 def _range(b: Lowering, op: Operator, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     require(start.size == limit.size == delta.size == 1, "start, limit and delta must be single numbers")
-    first, last, step = (b.value(x).ravel()[0] for x in (start, limit, delta))
-    require(np.isfinite([first, last, step]).all() and step, "the bounds must be finite, and delta not 0")
     if is_float(start.dtype):
+        first, last, step = (b.value(x).ravel()[0] for x in (start, limit, delta))
+        require(np.isfinite([first, last, step]).all() and step, "the bounds must be finite, and delta not 0")
         count = math.ceil((last - first) / step)
     else:
-        count = -((int(first) - int(last)) // int(step))
+        first, last, step = (int_of(b, x) for x in (start, limit, delta))
+        require(step, "delta is 0")
+        count = -((first - last) // step)
     require(count >= 0, "delta leads away from the limit")
     require_size([count], start.dtype.itemsize)
-    # Floats are added up one by one, and gather their rounding errors as LiteRT's do.
-    steps = np.full(count, step)
+    return b.table((count,), _added_up, first, step, count, start.dtype)
+
+
+def _added_up(first: float, step: float, count: int, dtype: np.dtype[Any]) -> Array:
+    """Floats gather their rounding errors as LiteRT's do."""
+    steps = np.full(count, step, dtype)
     steps[:1] = first
-    return b.constant(np.cumsum(steps, dtype=start.dtype))
+    return np.cumsum(steps, dtype=dtype)

@@ -7,9 +7,8 @@ import numpy as np
 from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost
-from armpy_core.readers.shared.indexing import gather_nd, slice_axes
+from armpy_core.readers.shared.indexing import gather_nd, positions, slice_axes
 from armpy_core.readers.shared.values import int_of, ints_of
-from armpy_core.readers.tflite.generators import positions
 from armpy_core.readers.tflite.operator import Operator, builtin
 
 
@@ -35,31 +34,31 @@ def _strided_slice(
     named = sum(not (marked("Ellipsis", i) or marked("NewAxis", i)) for i in range(begin.size))
     require(named <= x.ndim, f"{named} axes are sliced, but {x.info} has fewer")
     slices: dict[int, slice] = {}
-    shape: list[int] = []
+    kept: list[int | None] = []  # The result's axes. None is a new one.
     axis = 0
     entries = zip(ints_of(b, begin), ints_of(b, end), ints_of(b, strides), strict=True)
     for entry, (start, stop, step) in enumerate(entries):
         if marked("Ellipsis", entry):
             require(op.options["EllipsisMask"] == 1 << entry, "there is more than one ellipsis")
-            shape += x.shape[axis : axis + x.ndim - named]
+            kept += range(axis, axis + x.ndim - named)
             axis += x.ndim - named
         elif marked("NewAxis", entry):
-            shape.append(1)
+            kept.append(None)
         else:
             require(step, "a stride is 0")
-            size = x.shape[axis]
-            first = slice(None if marked("Begin", entry) else start, None, step).indices(size)[0]
+            size, first = x.shape[axis], None if marked("Begin", entry) else start
             if marked("ShrinkAxis", entry):
-                require(marked("Begin", entry) or -size <= start < size, f"index {start} is outside {x.info}")
-                slices[axis] = slice(first, first + 1)
+                index = first if first is not None else 0 if step > 0 else -1
+                require(-size <= index < size, f"index {index} is outside {x.info}")
+                slices[axis] = slice(index, index + 1 or None)
             else:
                 if op.options["Offset"]:
-                    stop += first
-                last = None if marked("End", entry) else stop
-                slices[axis] = slice(None if marked("Begin", entry) else start, last, step)
-                shape.append(len(range(size)[slices[axis]]))
+                    stop += slice(first, None, step).indices(size)[0]
+                slices[axis] = slice(first, None if marked("End", entry) else stop, step)
+                kept.append(axis)
             axis += 1
-    return b.reshape(slice_axes(b, x, slices), shape=(*shape, *x.shape[axis:]))
+    y = slice_axes(b, x, slices)
+    return b.reshape(y, shape=(*(1 if each is None else y.shape[each] for each in kept), *y.shape[axis:]))
 
 
 @builtin("REVERSE_V2")
@@ -80,9 +79,9 @@ def _gather(b: Lowering, op: Operator, x: Tensor, indices: Tensor) -> Tensor:
         return b.gather(x, indices, axis=axis)
     # The axes before `axis` become rows, each with the indices of its batch.
     outer, picked, inner = x.shape[:axis], indices.shape[batch_dims:], x.shape[axis + 1 :]
-    starts = np.arange(math.prod(outer), dtype=indices.dtype) * x.shape[axis]
+    starts = b.mul(b.cast(positions(b, math.prod(outer)), dtype=indices.dtype), x.shape[axis])
     indices = b.reshape(indices, shape=batch + (1,) * (axis - batch_dims) + picked)
-    rows = b.add(indices, starts.reshape(outer + (1,) * len(picked)))
+    rows = b.add(indices, b.reshape(starts, shape=outer + (1,) * len(picked)))
     return b.gather(b.reshape(x, shape=(starts.size * x.shape[axis], *inner)), rows)
 
 

@@ -9,10 +9,9 @@ from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.ops.formulas import clamp
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost
-from armpy_core.readers.shared.indexing import insert_axis, scatter_nd, slice_axes, split
+from armpy_core.readers.shared.indexing import insert_axis, positions, scatter_nd, slice_axes, split
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import int_of, ints_of
-from armpy_core.readers.tflite.generators import positions
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 
 
@@ -90,7 +89,7 @@ def _dynamic_update_slice(b: Lowering, op: Operator, x: Tensor, update: Tensor, 
         require(extent <= size, "the update is larger than the tensor")
         if extent == size:
             continue
-        offsets = b.sub(positions(b, size), b.cast(clamp(b, start, 0, size - extent), dtype=np.int32))
+        offsets = b.sub(positions(b, size), b.cast(clamp(b, start, 0, size - extent), dtype=np.int64))
         covered = b.bit_and(b.less_equal(0, offsets), b.less(offsets, extent))
         inside = b.bit_and(inside, b.reshape(covered, shape=(size, *[1] * (x.ndim - 1 - axis))))
         update = update if extent == 1 else b.gather(update, offsets, axis=axis)

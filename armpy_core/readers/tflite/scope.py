@@ -15,8 +15,6 @@ from armpy_core.readers.tflite.file import File, FileOperator, Subgraph
 from armpy_core.readers.tflite.lowering import lowering_of, updated_inputs
 from armpy_core.readers.tflite.tensors import constant_of
 
-_MOST_NESTING = 64
-
 # The operators that name variables or other subgraphs, so that a lowering is not enough for them.
 # Each is called as `translate(scope, operator, name)`.
 Translate: TypeAlias = Callable[["Scope", FileOperator, str], None]
@@ -84,6 +82,7 @@ class Scope:
         self.handles: dict[int, Variable] = {}
         self.entering: dict[Variable, tuple[str, TensorInfo]] = {}
         self.assigned: dict[Variable, str] = {}
+        self.has_control_flow = False
         self._output_names: Mapping[int, str] = {}
 
     def add_operators(self, output_names: Mapping[int, str]) -> None:
@@ -113,8 +112,10 @@ class Scope:
 
     def called(self, number: int, arguments: Sequence[int]) -> Scope:
         """Another subgraph, translated for these tensors of this one. Its inputs have names of their own."""
-        if number in self.path or len(self.path) > _MOST_NESTING:
-            raise UnsupportedError(f"subgraphs that call themselves, or more than {_MOST_NESTING} deep")
+        if number in self.path or len(self.path) > limits.nesting_depth:
+            raise UnsupportedError(
+                "subgraphs that call themselves, or nest beyond armpy.limits.nesting_depth"
+            )
         inner = Scope(self.translation, self.translation.file.subgraph(number), (*self.path, number))
         fits = len(inner.graph.inputs) == len(arguments) and -1 not in arguments
         require(fits, f"subgraph {number} is called with the wrong number of inputs")
@@ -123,6 +124,7 @@ class Scope:
             if argument in self.handles:
                 inner.handles[index] = self.handles[argument]
         inner.add_operators({})
+        self.has_control_flow |= inner.has_control_flow
         return inner
 
     def passed_to(self, inner: Scope, arguments: Sequence[int], name: str) -> dict[str, str]:

@@ -11,9 +11,8 @@ from armpy_core.graph import Shape, Tensor
 from armpy_core.ops.formulas import clamp
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
-from armpy_core.readers.shared.indexing import insert_axis, move_axis, split
+from armpy_core.readers.shared.indexing import insert_axis, move_axis, positions, split
 from armpy_core.readers.tflite.file import FileOperator, Options
-from armpy_core.readers.tflite.generators import positions
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 from armpy_core.readers.tflite.scattering import scatter_where
 from armpy_core.readers.tflite.scope import STRUCTURAL, Scope
@@ -80,7 +79,7 @@ def _coordinates(b: Lowering, starts: Sequence[Tensor], extents: Sequence[int]) 
         b.reshape(positions(b, extent), shape=(extent, *[1] * (len(extents) - 1 - axis)))
         for axis, extent in enumerate(extents)
     )
-    return [b.add(start, b.cast(x, dtype=np.int64)) for start, x in zip(starts, offsets, strict=True)]
+    return list(map(b.add, starts, offsets))
 
 
 def _flat(b: Lowering, coordinates: Sequence[Tensor], sizes: Shape, shape: Shape) -> Tensor:

@@ -8,10 +8,9 @@ from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowered, Lowering, OnHost
-from armpy_core.readers.shared.indexing import pad_axis
+from armpy_core.readers.shared.indexing import pad_axis, positions
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.shared.values import int_of
-from armpy_core.readers.tflite.generators import positions
 from armpy_core.readers.tflite.operator import Operator, builtin
 
 
@@ -53,7 +52,8 @@ def _suppress_with_scores(
         _room(b, boxes, scores, most)
         return OnHost(_suppress_softly)
     numbers, count = _suppress(b, op, boxes, scores, most, overlap, least)
-    return [numbers, b.where(b.less(positions(b, numbers.size), count), b.gather(scores, numbers), 0), count]
+    is_chosen = b.less(positions(b, numbers.size), b.cast(count, dtype=np.int64))
+    return [numbers, b.where(is_chosen, b.gather(scores, numbers), 0), count]
 
 
 def _room(b: Lowering, boxes: Tensor, scores: Tensor, most: Tensor) -> int:

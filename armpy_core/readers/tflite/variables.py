@@ -1,10 +1,8 @@
 """Resource variables. Which variable a handle stands for is known from the file, so no run sees a handle."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 
-from armpy_core.errors import ModelError, UnsupportedError
+from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
 from armpy_core.ops.quantized.stored import label, zero_of
@@ -13,6 +11,7 @@ from armpy_core.readers.model import Call, Lowering
 from armpy_core.readers.shared.sizes import require_size
 from armpy_core.readers.tflite.bindings import text
 from armpy_core.readers.tflite.file import FileOperator
+from armpy_core.readers.tflite.folding import folded
 from armpy_core.readers.tflite.lowering import require_counts
 from armpy_core.readers.tflite.scope import Scope, Variable, renaming, structural
 
@@ -78,24 +77,11 @@ def _call_once(scope: Scope, operator: FileOperator, name: str) -> None:
         before = {
             start: constant(first_value(setup, variable)) for variable, (start, _) in setup.entering.items()
         }
-        values = _folded(setup.calls, {**translation.constants, **before})
+        if (values := folded(setup.calls, before, translation.constants)) is None:
+            raise UnsupportedError("CALL_ONCE of a subgraph that computes more than constants")
         translation.first_values |= {
             variable: values[last].value for variable, last in setup.assigned.items()
         }
-
-
-def _folded(calls: Sequence[Call], constants: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    b, values = Lowering(), dict(constants)
-    for call in calls:
-        try:
-            results = call.lower(b, *map(values.get, call.inputs))
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"operator {call.name!r}: {error}") from error
-        results = [results] if isinstance(results, Tensor) else results
-        if not isinstance(results, Sequence) or not all(y and y.is_constant for y in results):
-            raise UnsupportedError(f"CALL_ONCE of a subgraph in which {call.name!r} is no constant")
-        values.update((name, y) for name, y in zip(call.outputs, results, strict=False) if y)
-    return values
 
 
 def first_value(scope: Scope, variable: Variable) -> Array:

@@ -2,36 +2,13 @@
 
 import os
 from collections import Counter
+from importlib import import_module
 
-from tflite_reader.cases import (
-    assorted,
-    control_flow,
-    elementwise,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    scattering,
-    spectra,
-    stablehlo,
-    storage,
-    suppression,
-)
 from tflite_reader.cases.draw import Draw
 
 FAMILIES = (
-    assorted,
-    control_flow,
-    elementwise,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    scattering,
-    spectra,
-    stablehlo,
-    storage,
-    suppression,
+    *("assorted", "control_flow", "elementwise", "movement", "products", "recurrent", "reductions"),
+    *("scattering", "spectra", "stablehlo", "storage", "suppression"),
 )
 
 
@@ -39,7 +16,8 @@ def _all_cases():
     """ARMPY_TEST_SEED picks other data, scales and zero points."""
     cases, seen = {}, Counter()
     for family in FAMILIES:
-        for label, op in family.cases(Draw(int(os.environ.get("ARMPY_TEST_SEED", 0)))):
+        draw = Draw(int(os.environ.get("ARMPY_TEST_SEED", 0)))
+        for label, op in import_module(f"{__name__}.{family}").cases(draw):
             name = f"{op.kind}-{label}"
             cases[f"{name}-{seen[name]}"] = op
             seen[name] += 1

@@ -1,6 +1,7 @@
 """Fourier transforms and complex numbers."""
 
 import numpy as np
+from flatbuffers import flexbuffers
 from tflite_reader.writer import Op, Spec, Table, fed, ints
 
 
@@ -35,3 +36,18 @@ def cases(draw):
     yield "complex", Op("SQUEEZE", [numbers(4, 1, 3)], result, Table("SqueezeOptions"))
     yield "complex", Op("EXPAND_DIMS", [numbers(4, 3), ints(-1)], result)
     yield "complex", Op("SHAPE", [numbers(4, 3)], [Spec("int32")], Table("ShapeOptions", OutType=2))
+    yield from _audio(draw)
+
+
+def _audio(draw):
+    for size, squared in ((40, False), (32, True)):
+        options = flexbuffers.Dumps({"window_size": size, "stride": 15, "magnitude_squared": squared})
+        yield (
+            "float32",
+            Op("AudioSpectrogram", [draw.input("float32", (200, 2))], [Spec("float32")], bytes(options)),
+        )
+    for lowest, highest, bands in ((20, 4000, 40), (300, 8000, 13)):
+        limits = {"lower_frequency_limit": lowest, "upper_frequency_limit": highest}
+        options = flexbuffers.Dumps(limits | {"filterbank_channel_count": bands, "dct_coefficient_count": 13})
+        inputs = [draw.input("float32", (1, 3, 257), 0, 9), ints([16000])]
+        yield "float32", Op("Mfcc", inputs, [Spec("float32")], bytes(options))
