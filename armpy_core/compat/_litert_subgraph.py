@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import index
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from armpy_core import Network
 from armpy_core.compat._errors import BadArgument, BadCall
 from armpy_core.compat._networks import Choice, Use
-from armpy_core.errors import ModelError
+from armpy_core.errors import ArmpyError, ModelError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import Model
 from armpy_core.readers.tflite.file import File
@@ -54,6 +54,9 @@ class Subgraph:
         self._shapes: dict[int, Shape] = {}
         self._arrays: dict[int, Array] = {}
         self._network: Network | None = None
+        self._is_allocated = False
+        self._has_loop = any(operator.kind == "WHILE" for operator in graph.operators)
+        self._tried: dict[tuple[Shape, ...], dict[str, Shape]] = {}
 
     def details(self, tensor_index: int) -> dict[str, Any]:
         return tensor_details(self._tensor(tensor_index), index(tensor_index), self._shape(tensor_index))
@@ -72,30 +75,31 @@ class Subgraph:
             raise BadCall(f"with strict, only the '?' of {list(declared)} may change, not to {list(shape)}")
         if shape != self._shape(tensor_index):
             self._shapes[tensor_index] = shape
-            if self._network:
-                self._network.close()
-            self._network = None
+            self._is_allocated = False
 
     def allocate(self) -> None:
-        if self._network:
+        if self._is_allocated:
             return
-        network = self._load()
-        for name, info in network.outputs.items():
+        shapes = self._shapes_from_trial()
+        if shapes is None:
+            outputs = self._load(self._input_shapes()).outputs
             # An output whose rank only a run can tell is given as a scalar.
-            if name in self._results and info.shape and all(isinstance(size, int) for size in info.shape):
-                self._shapes[self._results[name]] = info.shape
+            shapes = {
+                name: y.shape for name, y in outputs.items() if y.shape and str not in map(type, y.shape)
+            }
+        self._shapes.update((i, shapes[name]) for name, i in self._results.items() if name in shapes)
         self._arrays = {
             i: np.zeros(self._shape(i), self.tensors[i].info.dtype)
             for i in (*self.inputs.values(), *self._results.values())
         }
-        self._network, self._use.backends = network, network.backends
+        self._is_allocated = True
 
     def array(self, tensor_index: int) -> Array:
         """The tensor's own memory."""
         tensor = self._tensor(tensor_index)
         if tensor.data is not None:
             return tensor.data
-        if not self._network:
+        if not self._is_allocated:
             raise BadArgument("the tensors have no memory yet: call allocate_tensors() first")
         if tensor_index not in self._arrays:
             raise BadArgument(
@@ -118,14 +122,13 @@ class Subgraph:
         target[...] = array
 
     def invoke(self) -> None:
-        if not self._network:
+        if not (self._is_allocated and self._network):
             raise BadCall("the tensors have no memory yet: call allocate_tensors() first")
         self._use.runs += 1
         resources = self._own_resources()
         # An assignment may have given a variable another shape.
         if any(x.shape != self._network.inputs[name].shape for name, x in resources.items()):
-            earlier, self._network = self._network, self._load()
-            earlier.close()
+            self._load(self._input_shapes())
         results = self._network.run({name: self._arrays[i] for name, i in self.inputs.items()} | resources)
         self._resources.update((name, results[later]) for name, later in self._next_values.items())
         for name, i in self._results.items():
@@ -135,20 +138,52 @@ class Subgraph:
         if self._network:
             self._network.reset_state()
 
-    def _load(self) -> Network:
-        inputs = {
-            name: TensorInfo(self._shape(i), self.tensors[i].info.dtype, self.tensors[i].info.quantization)
-            for name, i in self.inputs.items()
+    def _shapes_from_trial(self) -> dict[str, Shape] | None:
+        """After a resize, let the sizes that have changed be symbolic, so that the next one loads nothing.
+
+        A run on zeros tells the outputs' shapes. None if that fails, or if a loop might not end on zeros.
+        """
+        network, shapes = self._network, self._input_shapes()
+        if not network or self._has_loop:
+            return None
+        present = {name: network.inputs[name].shape for name in shapes}
+        if any(len(shape) != len(present[name]) for name, shape in shapes.items()):
+            return None
+        widened = {
+            name: tuple(n if n == present[name][axis] else f"{name}_{axis}" for axis, n in enumerate(shape))
+            for name, shape in shapes.items()
         }
+        key = tuple(shapes.values())
+        try:
+            network = network if widened == present else self._load(widened)
+            if key not in self._tried:
+                zeros = {name: np.zeros(shape, network.inputs[name].dtype) for name, shape in shapes.items()}
+                results = network.run(zeros | self._own_resources())
+                self._tried[key] = {name: y.shape for name, y in results.items()}
+        except ArmpyError:
+            return None
+        network.reset_state()
+        return self._tried[key]
+
+    def _load(self, shapes: Mapping[str, Sequence[int | str]]) -> Network:
+        declared = {name: self.tensors[i].info for name, i in self.inputs.items()}
+        inputs = {name: TensorInfo(shapes[name], x.dtype, x.quantization) for name, x in declared.items()}
         resources = {name: TensorInfo(x.shape, x.dtype) for name, x in self._own_resources().items()}
         try:
             model = replace(self._model, inputs=inputs | resources)
             outputs = [*self._results, *self._next_values.values()]
-            return self._choice.load(model, outputs=outputs, keep_state=True)
+            network = self._choice.load(model, outputs=outputs, keep_state=True)
         except ModelError as error:
             if not self._shapes:
                 raise
             raise BadCall(f"the model cannot take {', '.join(map(str, inputs.values()))}: {error}") from None
+        earlier, self._network, self._use.backends = self._network, network, network.backends
+        if earlier:
+            earlier.close()
+        return network
+
+    def _input_shapes(self) -> dict[str, Shape]:
+        return {name: self._shape(i) for name, i in self.inputs.items()}
 
     def _own_resources(self) -> dict[str, Array]:
         return {name: self._resources[name] for name in self._next_values}

@@ -11,6 +11,7 @@ from tflite_reader.writer import Op, Spec, Table, const, fed, model_table, to_by
 from tools import tiny
 
 import armpy_core as armpy
+from armpy_core.backend import Device, hookimpl
 from armpy_core.compat.litert import Interpreter, load_delegate
 
 OURS = partial(Interpreter, backends=["ref"])
@@ -62,7 +63,13 @@ def invoking(make):
 
 def resizing(make):
     interpreter, x, y = started(make)
-    for shape, strict in [((4, 3), True), ((2, 1, 5), False), ((1, 3), False)]:
+    for shape, strict in [
+        ((4, 3), True),
+        ((2, 3), True),
+        ((4, 3), True),
+        ((2, 1, 5), False),
+        ((1, 3), False),
+    ]:
         interpreter.resize_tensor_input(x, shape, strict=strict)
         yield interpreter.get_input_details()[0]["shape"], error_of(interpreter.invoke, kind=RuntimeError)
         interpreter.allocate_tensors()
@@ -158,6 +165,23 @@ def test_variables_last_until_they_are_reset(models):
 def test_it_runs_on_each_backend(backend):
     runner = Interpreter(model_content=two_signatures(), backends=[backend]).get_signature_runner("main")
     assert runner(value=X)["result"].tolist() == [[-3, 0, -5]]
+
+
+def test_a_size_that_keeps_changing_opens_the_backend_no_more():
+    class Counting(tiny.Faulty):
+        opened = 0
+
+        @hookimpl
+        def armpy_open(self):
+            self.opened += 1
+            return Device()
+
+    runner = Interpreter(
+        model_content=two_signatures(), backends=[counting := Counting()]
+    ).get_signature_runner("main")
+    for rows in (1, 2, 3, 7, 2):
+        assert runner(value=np.tile(X, (rows, 1)))["result"].tolist() == [[-3, 0, -5]] * rows
+    assert counting.opened == 2
 
 
 def test_sizes_that_do_not_fit_lose_nothing():
