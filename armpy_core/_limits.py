@@ -13,6 +13,8 @@ class Limits:
     nodes: int = 1_000_000
     # Of what backends have compiled, on disk. With 0 nothing is read from there or written.
     store_bytes: int = 2 << 30
+    # Whether backends get the compiled bytes inside a saved network, which may be machine code.
+    trust_saved_code: bool = True
 
 
 limits = Limits()

@@ -5,6 +5,9 @@ import pytest
 
 pytest_plugins = ["ci_rules"]
 
+# What a test sees must not depend on how busy the machine is.
+os.environ["ARMPY_PROGRESS"] = "0"
+
 
 @pytest.fixture(params=["ref", "cl"])
 def backend(request):

@@ -21,6 +21,7 @@ _COMMANDS = (
     "profile",
     "compare",
     "tune",
+    "compile",
     "exec",
     "backends",
     "check",
@@ -37,9 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        application = _application()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            _application()(arguments, prog_name="armpy")
+            application(arguments, prog_name="armpy")
     except SystemExit as finished:
         return int(finished.code or 0)
     except ArmpyError as error:

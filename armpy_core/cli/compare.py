@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from armpy_core import tools
 from armpy_core.cli import options as shared
 from armpy_core.cli.inputs import sample_inputs
-from armpy_core.cli.output import print_json, print_table, progress_bar, say
+from armpy_core.cli.output import print_json, print_table, say
 from armpy_core.errors import InputError
 from armpy_core.runtime.loading import load
+from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import usable_backends
 from armpy_core.tools.comparing import Comparison
 from armpy_core.tools.nans import NanOrigin
@@ -46,11 +49,8 @@ def compare(
     theirs_alone = {name for name in trusted if ":" in name}.difference(tested or ())
     own_options = {name: each for name, each in options.items() if name not in theirs_alone}
     with (
-        progress_bar("Compiling") as progress,
-        load(model, tested, own_options, precision, signature=signature, progress=progress) as network,
-        load(
-            model, trusted, shared.options_of(trusted, options), signature=signature, progress=progress
-        ) as reference,
+        load(model, tested, own_options, precision, signature=signature) as network,
+        _reference(model, trusted, shared.options_of(trusted, options), signature) as reference,
     ):
         sides = {"backends": network.backends, "against": reference.backends}
         if list(network.backends) == trusted and precision == "float32":
@@ -66,6 +66,13 @@ def compare(
             _print_nan(report.first_nan)
     if not report.agree:
         raise typer.Exit(1)
+
+
+def _reference(model: Path, backends: list[str], options: dict[str, Any], signature: str | None) -> Network:
+    with warnings.catch_warnings():
+        # A saved network was not saved for this side.
+        warnings.filterwarnings("ignore", ".* is compiled again: ")
+        return load(model, backends, options, "float32", signature=signature)
 
 
 def _print_comparison(report: Comparison, sides: str) -> None:

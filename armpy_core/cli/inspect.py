@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from armpy_core import tools
+from armpy_core._files import replacing
 from armpy_core.cli import options as shared
-from armpy_core.cli.files import replacing
 from armpy_core.cli.inputs import sample_inputs
 from armpy_core.cli.output import byte_size, complain, print_json, print_table, say, shortened
 from armpy_core.errors import InputError

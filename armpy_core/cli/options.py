@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
+from armpy_core._defaults import FLOAT32
 from armpy_core.cli.images import Normalization
-from armpy_core.cli.output import progress_bar
 from armpy_core.errors import InputError
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.network import Network
 
 _T = TypeVar("_T")
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file.")]
+
+def _named_or_not(context: typer.Context, precision: str) -> str:
+    source = context.get_parameter_source("precision")
+    return FLOAT32 if source and source.name == "DEFAULT" else precision
+
+
+ModelArgument = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or a saved network.")
+]
 InputArguments = Annotated[
     list[str] | None,
     typer.Argument(
@@ -37,7 +44,13 @@ SettingOption = Annotated[
     typer.Option("--option", "-O", metavar="BACKEND.KEY=VALUE", help="A backend's option. Repeatable."),
 ]
 PrecisionOption = Annotated[
-    str, typer.Option("--precision", metavar="TYPE", help="float32, or float16 for half-size storage.")
+    str,
+    typer.Option(
+        "--precision",
+        metavar="TYPE",
+        help="float32, or float16 for half-size storage.",
+        callback=_named_or_not,
+    ),
 ]
 ShapeOption = Annotated[
     list[str] | None,
@@ -106,26 +119,23 @@ def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
         ) from None
 
 
+def split_shape(text: str) -> tuple[str, list[str]]:
+    name, _, sizes = text.rpartition("=")
+    return name, sizes.strip("[]() ").lower().replace("x", " ").replace(",", " ").split()
+
+
 def parse_shapes(values: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for text in values or ():
-        name, _, sizes = text.rpartition("=")
-        parts = sizes.strip("[]() ").lower().replace("x", " ").replace(",", " ").split()
+        name, parts = split_shape(text)
         if not name or not all(part.isdecimal() for part in parts):
             raise InputError(f"--shape takes NAME=SIZES, such as ids=1x128 or batch=4, not {text!r}")
         shapes[name] = tuple(map(int, parts))
     return shapes
 
 
-@contextmanager
 def opened_network(
     model: Path, backends: Sequence[str] | None, options: Sequence[str] | None, precision: str, **more: Any
-) -> Iterator[Network]:
-    """Load as the command line asks, with a progress bar whenever it compiles. `more` goes to `load`."""
-    with (
-        progress_bar("Compiling") as progress,
-        load(
-            model, parse_backends(backends), parse_options(options), precision, progress=progress, **more
-        ) as network,
-    ):
-        yield network
+) -> Network:
+    """Load as the command line asks. `more` goes to `load`."""
+    return load(model, parse_backends(backends), parse_options(options), precision, **more)

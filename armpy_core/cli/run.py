@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from armpy_core._files import replacing
 from armpy_core.cli import options as shared
-from armpy_core.cli.files import replacing
 from armpy_core.cli.inputs import read_inputs, sample_inputs
 from armpy_core.cli.labels import best_guesses, read_labels
 from armpy_core.cli.output import print_json, print_table, say

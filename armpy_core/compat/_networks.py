@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from armpy_core import Network, TensorInfo, load
+from armpy_core._defaults import FLOAT32, Unnamed
 from armpy_core.readers.model import Model
 
 
@@ -17,7 +18,7 @@ class Choice:
 
     backends: Sequence[str | object] | None = None
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    precision: str = "float32"
+    precision: str = FLOAT32
 
     def load(self, model: Model, **arguments: Any) -> Network:
         return load(cast(Any, model), self.backends, self.options, self.precision, **arguments)
@@ -55,14 +56,14 @@ watchers: list[list[Use]] = []
 def choose(
     backends: Sequence[str | object] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    precision: str | None = None,
+    precision: str = FLOAT32,
 ) -> Choice:
     default = installed[-1] if installed else Choice()
     inherited = {name: x for name, x in default.options.items() if backends is None or name in backends}
     return Choice(
         default.backends if backends is None else backends,
         _merged(inherited, options or {}),
-        default.precision if precision is None else precision,
+        default.precision if isinstance(precision, Unnamed) else precision,
     )
 
 

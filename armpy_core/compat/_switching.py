@@ -12,6 +12,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from armpy_core._defaults import FLOAT32
 from armpy_core.compat._finder import PACKAGES, SERVED, WORKERS_FOLDER, Finder
 from armpy_core.compat._networks import Choice, installed
 
@@ -25,7 +26,7 @@ _set_aside: dict[str, ModuleType] = {}
 def install(
     backends: Sequence[str | object] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    precision: str = "float32",
+    precision: str = FLOAT32,
 ) -> Callable[[], None]:
     """Run `onnxruntime`, `ai_edge_litert.interpreter` and `tflite_runtime.interpreter` on armpy from now on.
 
@@ -89,7 +90,8 @@ def _switch_back() -> None:
 def _tell_workers() -> None:
     if installed:
         # A plugin object or a context arrives as its name, which a worker then refuses with an error.
-        os.environ[_CHOICE_FOR_WORKERS] = json.dumps(vars(installed[-1]), default=_as_json)
+        named = {key: x for key, x in vars(installed[-1]).items() if x is not FLOAT32}
+        os.environ[_CHOICE_FOR_WORKERS] = json.dumps(named, default=_as_json)
     else:
         os.environ.pop(_CHOICE_FOR_WORKERS, None)
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from armpy_core._defaults import FLOAT32
 from armpy_core.compat._errors import BadArgument, BadModel, NoDelegate
 from armpy_core.compat._litert_subgraph import Subgraph, tensor_details
 from armpy_core.compat._networks import choose, new_use
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 from armpy_core.readers import read
-from armpy_core.readers.model import Files, Model
+from armpy_core.readers.model import Files, Model, Saved
 from armpy_core.readers.tflite.file import File
 
 __all__ = [
@@ -68,7 +70,7 @@ class Interpreter:
         *,
         backends: Sequence[str | object] | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
-        precision: str | None = None,
+        precision: str = FLOAT32,
     ) -> None:
         if bool(model_path) == bool(model_content):
             raise BadArgument("give either model_path or model_content")
@@ -87,6 +89,10 @@ class Interpreter:
         except ModelError as error:
             raise BadModel(str(error)) from None
         self._files, self._file = files, File(files.model)
+        # Each resize closes a network, and what a saved file has compiled must outlast that.
+        self._saved = model.saved and Saved(model.saved.compiled, model.saved.precision)
+        if model.saved:
+            model = read(files)
         self._resources: dict[str, Array] = {}
         self._main = self._subgraph(model, self._file.main_key)
         self._runners: dict[str, SignatureRunner] = {}
@@ -182,6 +188,7 @@ class Interpreter:
         return (runners | {0: self._main}).get(subgraph_index)
 
     def _subgraph(self, model: Model, key: str | None) -> Subgraph:
+        model = replace(model, saved=self._saved)
         return Subgraph(model, self._file, key, self._choice, self._use, self._keep_all, self._resources)
 
 

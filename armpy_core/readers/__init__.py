@@ -9,7 +9,10 @@ from pathlib import Path
 from armpy_core.errors import InputError, ModelError, UnsupportedError
 from armpy_core.graph import Graph
 from armpy_core.readers.graphs import read_graph
-from armpy_core.readers.model import Files, Model
+from armpy_core.readers.model import Files, Model, Saved
+from armpy_core.readers.saved import read_saved
+from armpy_core.readers.saved.container import MAGIC
+from armpy_core.readers.storage import BytesStorage, FileStorage, Storage
 
 _HEAD_BYTES = 256
 _NOT_MODELS = {
@@ -29,32 +32,63 @@ def read(source: object, signature: str | None = None) -> Model:
         _require_no_signature(signature)
         return read_graph(source)
     if isinstance(source, Files):
-        return _read_file(source, source.model[:_HEAD_BYTES], "the data", signature)
+        return _read_whole(BytesStorage(*source), "the data", signature)
     if isinstance(source, bytes | bytearray | memoryview):
         return read(Files(bytes(source), {}), signature)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        return _read_file(path, _bytes_of(path, _HEAD_BYTES), str(path), signature)
+        return replace(_read_whole(FileStorage(path), str(path), signature), label=label_of(path))
     if type(source).__name__ == "ModelProto":
         return read(source.SerializeToString(), signature)  # type: ignore[attr-defined]
     raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(source).__name__}")
 
 
-def _bytes_of(path: Path, most: int = -1) -> bytes:
+def label_of(source: object) -> str:
+    """What messages call the model."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).name
+    return source.label if isinstance(source, Model) else Model.label
+
+
+def _read_whole(storage: Storage, label: str, signature: str | None) -> Model:
+    """The model takes the storage over."""
     try:
-        with path.open("rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        head = _head(storage)
+        if head.startswith(MAGIC):
+            return _read_saved(storage, label, signature)
+        model = _read_file(storage, label, signature)
+    except BaseException:
+        storage.close()
+        raise
+    if _is_tflite(head):  # It is all in memory.
+        storage.close()
+    return model
 
 
-def _read_file(source: Path | Files, head: bytes, label: str, signature: str | None) -> Model:
+def _read_saved(storage: Storage, label: str, signature: str | None) -> Model:
+    def read_model(inside: Storage | Graph, saved: Saved) -> Model:
+        key = saved.signature if signature is None else signature
+        return read(inside, key) if isinstance(inside, Graph) else _read_file(inside, label, key)
+
+    return read_saved(storage, label, read_model)
+
+
+def _is_tflite(head: bytes) -> bool:
+    return head[4:8] == b"TFL3"
+
+
+def _head(storage: Storage) -> bytes:
+    return storage.read(storage.start, min(storage.size, _HEAD_BYTES)).tobytes()
+
+
+def _read_file(storage: Storage, label: str, signature: str | None) -> Model:
+    head = _head(storage)
     if not head:
-        raise ModelError(f"{label} is empty")
-    if head[4:8] == b"TFL3":
+        raise ModelError(f"{label} is empty, or no regular file")
+    if _is_tflite(head):
         from armpy_core.readers.tflite import read_tflite
 
-        data = source.model if isinstance(source, Files) else _bytes_of(source)
+        data = storage.files().model
         return replace(read_tflite(data, signature), content=lambda: Files(data, {}))
     if head[4:8] == b"ORTM":
         raise UnsupportedError(
@@ -66,7 +100,7 @@ def _read_file(source: Path | Files, head: bytes, label: str, signature: str | N
     _require_no_signature(signature)
     from armpy_core.readers.onnx import read_onnx
 
-    return read_onnx(source)
+    return read_onnx(storage)
 
 
 def _require_no_signature(signature: str | None) -> None:

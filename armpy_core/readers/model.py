@@ -165,6 +165,23 @@ class Files(NamedTuple):
     weights: Mapping[str, bytes]
 
 
+class Compiled(NamedTuple):
+    """Entries of a backend's store, by name, and the identity of the store: all that they depend on."""
+
+    identity: Mapping[str, str]
+    entries: Mapping[str, bytes]
+
+
+class Saved(NamedTuple):
+    """What a saved network holds beside its model. The settings are those of `load`."""
+
+    compiled: Sequence[Compiled]
+    precision: str = "float32"
+    signature: str | None = None
+    keep_state: bool = False
+    outputs: Sequence[str] | None = None
+
+
 class Header(NamedTuple):
     """What an ONNX file says about itself, by the names of onnx.proto."""
 
@@ -186,6 +203,7 @@ class Model:
     `defaults` has the values of inputs that a caller may give but need not, which `inputs` leaves out.
     `unsupported` has (node name, reason) for what the reader already knows cannot run.
     `unranked` names the inputs and outputs whose rank the file does not give.
+    `label` is what messages call it.
     `content()` gives what the model can be read from again, on any machine.
     `close()` lets go of its files, which Windows cannot delete or replace while they are open.
     """
@@ -200,5 +218,7 @@ class Model:
     unranked: frozenset[str] = frozenset()
     metadata: Mapping[str, str] = field(default_factory=dict)
     header: Header = field(default_factory=Header)
+    label: str = "the model"
+    saved: Saved | None = None
     content: Callable[[], Files | Graph] | None = None
     close: Callable[[], None] = field(default=lambda: None)

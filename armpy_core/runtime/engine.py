@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from armpy_core import _progress
 from armpy_core.backend.locking import holding
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_all, release_each
@@ -51,7 +52,7 @@ class Engine:
         self.is_static = not model.unranked.intersection(model.inputs) and all(
             isinstance(size, int) for info in model.inputs.values() for size in info.shape
         )
-        self.is_closed = self.is_forked = False
+        self.is_closed = self.is_forked = self._has_run = False
         self.submissions: set[Submissions] = set()
         # Each workspace, and whether any run may use it. The others belong to a binding or a stream.
         self._workspaces: dict[Workspace, bool] = {}
@@ -93,6 +94,8 @@ class Engine:
             return workspace.prepare(inputs, targets)
         except ModelError as error:
             raise self._blame_inputs(error, inputs) from error.__cause__
+        finally:
+            _progress.end()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         self.require_open()
@@ -105,9 +108,15 @@ class Engine:
         self, workspace: Workspace, feeds: Mapping[str, Any], targets: Mapping[str, Bound], wanted: Any
     ) -> dict[str, Any]:
         try:
+            if not self._has_run:
+                # A driver may finish compiling at the first launch.
+                self._has_run = True
+                self.planner.watch()
             return workspace.run(feeds, targets, wanted)
         except ModelError as error:
             raise self._blame_inputs(error, {**feeds, **workspace.state}) from error.__cause__
+        finally:
+            _progress.end()
 
     def use(self, workspace: Workspace | None, work: Callable[..., _T], *arguments: Any) -> _T:
         """Do work while the network stays open: in a workspace, or with None in any."""

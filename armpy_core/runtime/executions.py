@@ -49,6 +49,7 @@ class Executions:
             ready = self._fitting(point, arrivals)
             while not ready:
                 self.has_litter = True
+                self._planner.watch()
                 holding(self._planner.lock, self._add, point, arrivals, ends)
                 ready = self._fitting(point, arrivals)
             if len(self._seen) >= _MOST_REMEMBERED_SIZES:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+from armpy_core._defaults import FLOAT32
+from armpy_core._progress import watching
 from armpy_core.graph import Graph
-from armpy_core.readers import read
+from armpy_core.readers import label_of, read
 from armpy_core.runtime.garbage import collector_paused
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import Settings, open_engine
@@ -21,14 +24,14 @@ def load(
     model: str | os.PathLike[str] | bytes | onnx.ModelProto | Graph,
     backends: Sequence[str | object] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    precision: str = "float32",
+    precision: str = FLOAT32,
     *,
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
     keep_state: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Network:
-    """Load an ONNX or TFLite model, or a Graph.
+    """Load an ONNX or TFLite model, a Graph, or a network that `Network.save` wrote.
 
     `backends` are names or plugin objects in order of preference, and no other is used. By default they are
     those in the variable ARMPY_BACKENDS, or else all that are usable, the fastest first.
@@ -37,6 +40,8 @@ def load(
     `outputs` names the tensors to return in place of the model's own outputs, from anywhere in its graph.
     `signature` picks one of a TFLite file's. `keep_state` carries its variable tensors from run to run.
     `progress(done, total)` is called as workloads are compiled, now and for each new input shape.
+    Without it, work that passes two seconds shows on a terminal, or else in the log "armpy.progress".
+    A saved network has its own `precision`, `outputs`, `signature` and `keep_state`, unless they are given.
     """
     settings = Settings(
         backends, {} if options is None else options, precision, signature, keep_state, outputs
@@ -51,7 +56,7 @@ def load_with(
     when_open: Callable[[], object] = lambda: None,
 ) -> Network:
     """`when_open` is called between opening the devices and compiling."""
-    with collector_paused():
+    with nullcontext() if progress else watching(label_of(model)), collector_paused():
         engine = open_engine(read(model, settings.signature), settings, progress)
         when_open()
         return Network(engine, settings)

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from operator import index
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
+from armpy_core._files import replacing
 from armpy_core._limits import limits
 from armpy_core.backend.locking import holding
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array, Graph, TensorInfo
 from armpy_core.readers import read
-from armpy_core.readers.model import Files
+from armpy_core.readers.model import Compiled, Files, Saved
+from armpy_core.readers.saved import write_saved
 from armpy_core.runtime.arrays import fits
 from armpy_core.runtime.binding import Binding
 from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.opening import Settings, open_engine
 from armpy_core.runtime.pickling import pack, unpack
+from armpy_core.runtime.saving import compiled_by
 from armpy_core.runtime.stream import Stream
+
+# The model's content, and what its backends have compiled.
+_Parts: TypeAlias = tuple[Files | Graph, list[Compiled]]
 
 
 class Network:
     """Made by `load`. Safe to use from many threads.
 
-    It pickles as its model's content and the arguments of `load`. The copy opens its devices on first use.
+    It pickles as what `save` writes, and the arguments of `load`. The copy opens its devices on first use.
     """
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
@@ -103,6 +111,14 @@ class Network:
         """Start the next run from fresh state. It matters only with `keep_state=True`."""
         self._engine.reset_state()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, its settings and all that was compiled so far as one file, which `load` takes."""
+        settings = self._settings
+        content, compiled = self._parts()
+        saved = Saved(compiled, settings.precision, settings.signature, settings.keep_state, settings.outputs)
+        with replacing(Path(path)) as file:
+            write_saved(file, content, saved)
+
     def close(self) -> None:
         """Wait for runs in progress, close all bindings, and free the devices and the model's files."""
         holding(self._opening, setattr, self, "_closed", True)
@@ -116,25 +132,31 @@ class Network:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return pack(self._content(), self._settings)
+        return pack(*self._parts(), self._settings)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A scheduler unpickles tasks that it never runs, and a pool hangs if its worker fails to unpickle.
-        content, settings = unpack(state)
-        self._start(settings, content)
+        content, compiled, settings = unpack(state)
+        self._start(settings, (content, compiled))
 
     @property
     def _engine(self) -> Engine:
         return self._opened or holding(self._opening, self._open)
 
-    def _content(self) -> Files | Graph:
+    def _parts(self) -> _Parts:
         if unopened := self._unopened:
             return unopened
-        assert self._opened and self._opened.model.content
-        # This also stops a forked child, which shares the position in the model's file with its parent.
-        return self._opened.use(None, self._opened.model.content)
+        engine = self._engine
+        model = engine.model
 
-    def _start(self, settings: Settings, unopened: Files | Graph | None) -> None:
+        def collect() -> _Parts:
+            assert model.content
+            return model.content(), compiled_by(engine.backends, model.saved.compiled if model.saved else ())
+
+        # This also stops a forked child, which shares the position in the model's file with its parent.
+        return engine.use(None, collect)
+
+    def _start(self, settings: Settings, unopened: _Parts | None) -> None:
         self._settings, self._unopened = settings, unopened
         self._opened: Engine | None = None
         self._closed = False
@@ -143,8 +165,12 @@ class Network:
     def _open(self) -> Engine:
         if self._closed and not self._opened:
             raise ArmpyError("the network is closed")
-        settings = self._settings
-        return self._opened or self._adopt(open_engine(read(self._unopened, settings.signature), settings))
+        if not self._unopened:
+            assert self._opened
+            return self._opened
+        content, compiled = self._unopened
+        model = replace(read(content, self._settings.signature), saved=Saved(compiled))
+        return self._adopt(open_engine(model, self._settings))
 
     def _adopt(self, engine: Engine) -> Engine:
         try:
@@ -154,6 +180,7 @@ class Network:
             raise
         weakref.finalize(self, engine.close).atexit = False
         # The caller may go on to change the lists and dicts that it gave to `load`.
+        self._settings = self._settings.completed_by(engine.model.saved)
         self._settings = replace(
             self._settings,
             backends=self._settings.backends and [backend.name for backend in engine.backends],
@@ -170,6 +197,10 @@ class Network:
 def unranked_names(network: Network) -> frozenset[str]:
     """The inputs and outputs whose rank the file does not give."""
     return network._engine.model.unranked
+
+
+def label_of_network(network: Network) -> str:
+    return network._engine.model.label
 
 
 def compile_for(network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:

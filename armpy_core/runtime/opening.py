@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from armpy_core._defaults import FLOAT32, Unnamed
 from armpy_core.backend.discovery import plugin_of, plugins
 from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
 from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
-from armpy_core.readers.model import Model
+from armpy_core.readers.model import Model, Saved
 from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.planner import Progress
+from armpy_core.runtime.saving import seed
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,36 @@ class Settings:
 
     backends: Sequence[str | object] | None = None
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    precision: str = "float32"
+    precision: str = FLOAT32
     signature: str | None = None
     keep_state: bool = False
     outputs: Sequence[str] | None = None
+
+    def completed_by(self, saved: Saved | None) -> Settings:
+        """What the caller has left out is as it was when the network was saved."""
+        saved = saved or Saved(())
+        # Names that were saved are those of the signature that was saved.
+        same_signature = self.signature in (None, saved.signature)
+        return replace(
+            self,
+            precision=saved.precision if isinstance(self.precision, Unnamed) else self.precision,
+            signature=saved.signature if same_signature else self.signature,
+            keep_state=bool(self.keep_state or saved.keep_state),
+            outputs=saved.outputs if self.outputs is None and same_signature else self.outputs,
+        )
 
 
 def open_engine(model: Model, settings: Settings, progress: Progress | None = None) -> Engine:
     """The engine has compiled nothing yet. The caller closes it."""
     opened: list[Backend] = []
+    settings = settings.completed_by(model.saved)
     try:
         if settings.outputs is not None:
             model = _with_outputs(model, settings.outputs)
         wanted = _from_environment() if settings.backends is None else settings.backends
         _open_all(opened, wanted, settings.options, settings.precision)
+        if model.saved:
+            seed(opened, model.saved.compiled, model.label)
         return Engine(model, opened, settings.keep_state, progress, warn_of_fallback=not wanted)
     except BaseException:
         release_all([*(backend.close for backend in opened), model.close])

@@ -1,93 +1,39 @@
-"""What the pickle of a Network holds. It is a stored format: change it only with a new version."""
+"""What the pickle of a Network holds: the parts of a saved network, and its backends and options.
+
+It is a stored format. Release 0.1.0 writes no "compiled", and passes over it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from armpy_core.errors import ModelError
-from armpy_core.graph import Graph, Node, Quantization, Tensor, TensorInfo
-from armpy_core.graph.tensor import constant
-from armpy_core.readers.graphs import unfused
-from armpy_core.readers.model import Files
+from armpy_core.graph import Graph
+from armpy_core.readers.model import Compiled, Files
+from armpy_core.readers.packed_graphs import pack_graph, unpack_graph
 from armpy_core.runtime.opening import Settings
 
 VERSION = 1
 
 
-def pack(content: Files | Graph, settings: Settings) -> dict[str, Any]:
+def pack(content: Files | Graph, compiled: Sequence[Compiled], settings: Settings) -> dict[str, Any]:
     """Python's and NumPy's own types alone, so that no class of ours is part of the format."""
-    state = {"version": VERSION, "settings": dict(vars(settings))}
+    state = {
+        "version": VERSION,
+        "settings": dict(vars(settings)),
+        "compiled": [(dict(identity), dict(entries)) for identity, entries in compiled if entries],
+    }
     if isinstance(content, Graph):
-        return state | {"graph": _pack_graph(content)}
+        return state | {"graph": pack_graph(content)}
     return state | {"model": content.model, "weights": dict(content.weights)}
 
 
-def unpack(state: Mapping[str, Any]) -> tuple[Files | Graph, Settings]:
+def unpack(state: Mapping[str, Any]) -> tuple[Files | Graph, list[Compiled], Settings]:
     if state["version"] != VERSION:
         raise ModelError(
             f"this Network was pickled in format {state['version']}, but this armpy-core reads format "
             f"{VERSION}: install the same armpy-core on both sides"
         )
-    content = _unpack_graph(state["graph"]) if "graph" in state else Files(state["model"], state["weights"])
-    return content, Settings(**state["settings"])
-
-
-def _pack_graph(graph: Graph) -> dict[str, Any]:
-    """A tensor is known by its place in "tensors"."""
-    places: dict[Tensor, int] = {}
-
-    def place(tensor: Tensor) -> int:
-        return places.setdefault(tensor, len(places))
-
-    packed = {
-        "inputs": {name: place(x) for name, x in graph.inputs.items()},
-        "outputs": {name: place(y) for name, y in graph.outputs.items()},
-        "nodes": [
-            (node.op, node.name, [*map(place, node.inputs)], place(node.output), _pack_attrs(node.attrs))
-            for node in unfused(graph.nodes)
-        ],
-    }
-    tensors = [
-        (x.shape, x.dtype.name, _pack_quantization(x.info.quantization), x.value if x.is_constant else None)
-        for x in places
-    ]
-    return packed | {"tensors": tensors}
-
-
-def _unpack_graph(packed: Mapping[str, Any]) -> Graph:
-    tensors = []
-    for shape, dtype, parameters, value in packed["tensors"]:
-        info = TensorInfo(shape, dtype, parameters and Quantization(*parameters))
-        tensors.append(Tensor(info) if value is None else constant(np.asarray(value), info.quantization))
-    nodes = [
-        Node(op, tuple(tensors[x] for x in inputs), (tensors[output],), _unpack_attrs(attrs), name)
-        for op, name, inputs, output, attrs in packed["nodes"]
-    ]
-    inputs, outputs = (
-        {name: tensors[x] for name, x in packed[side].items()} for side in ("inputs", "outputs")
-    )
-    return Graph(inputs, outputs, tuple(nodes))
-
-
-def _pack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return _with_quantizations(_pack_quantization, attrs)
-
-
-def _unpack_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return _with_quantizations(lambda packed: Quantization(*packed), attrs)
-
-
-def _with_quantizations(convert: Callable[[Any], Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
-    converted = dict(attrs)
-    if attrs.get("quantization"):
-        converted["quantization"] = convert(attrs["quantization"])
-    if "input_quantizations" in attrs:
-        converted["input_quantizations"] = tuple(map(convert, attrs["input_quantizations"]))
-    return converted
-
-
-def _pack_quantization(quantization: Quantization | None) -> tuple[Any, ...] | None:
-    return (quantization.scale, quantization.zero_point, quantization.axis) if quantization else None
+    content = unpack_graph(state["graph"]) if "graph" in state else Files(state["model"], state["weights"])
+    return content, [Compiled(*each) for each in state.get("compiled", ())], Settings(**state["settings"])

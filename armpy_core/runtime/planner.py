@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from armpy_core import _progress
 from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
 from armpy_core.errors import FallbackWarning
 from armpy_core.graph import Size, Sizes
@@ -59,13 +60,18 @@ class Planner:
         self, model: Model, backends: Sequence[Backend], progress: Progress | None, warn_of_fallback: bool
     ) -> None:
         self.start = Point.start_of(model, takes_callers_arrays=True)
-        self.backends, self.progress = backends, progress
+        self.backends, self.progress = backends, progress or _progress.count
         self.lock = threading.RLock()
         self._warn_of_fallback = warn_of_fallback
         self._bodies: dict[Model, Point] = {}
         self._points: WeakValueDictionary[Any, Point] = WeakValueDictionary()
         self._stages: WeakKeyDictionary[Stage, None] = WeakKeyDictionary()
         self._recent: deque[Stage] = deque(maxlen=_RECENT_STAGES)
+
+    def watch(self) -> None:
+        """Show the work that follows, if it proves long, unless the user has a function for progress."""
+        if self.progress is _progress.count:
+            _progress.begin(self.start.model.label)
 
     def start_of(self, body: Model) -> Point:
         return self._bodies.get(body) or self._bodies.setdefault(body, Point.start_of(body))

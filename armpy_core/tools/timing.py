@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from armpy_core._defaults import FLOAT32
 from armpy_core.graph import Graph
 from armpy_core.runtime.loading import load_with
 from armpy_core.runtime.network import Network, compile_for
@@ -46,7 +47,7 @@ def bench(
     model: str | os.PathLike[str] | bytes | onnx.ModelProto | Graph,
     backends: Sequence[str | object] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    precision: str = "float32",
+    precision: str = FLOAT32,
     *,
     signature: str | None = None,
     inputs: Mapping[str, Any] | Callable[[Network], Mapping[str, Any]] = random_inputs,

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_reader.oracle import assert_agrees, assert_close, declared, model_of, noise, one_node, parsed, run
 
 import armpy_core as armpy
-from armpy_core.readers.onnx.file.storage import FileStorage
+from armpy_core.readers.storage import FileStorage
 
 WEIGHTS = noise(100, 80)
 

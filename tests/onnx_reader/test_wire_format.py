@@ -14,8 +14,8 @@ import armpy_core as armpy
 from armpy_core.graph import Tensor
 from armpy_core.readers.onnx.file.decode import decode_model
 from armpy_core.readers.onnx.file.definitions import Attribute, GraphDef
-from armpy_core.readers.onnx.file.storage import BytesStorage
 from armpy_core.readers.onnx.file.tensors import Foreign
+from armpy_core.readers.storage import BytesStorage
 
 
 def random_tensor(rng, name):

@@ -18,7 +18,8 @@ PLUGINS = {"armpy_cl", "armpy_ref"}
 
 # Each part of the core may import itself and the parts on earlier rows.
 LAYERS = [
-    {"errors", "_limits", "_text"},
+    {"errors", "_defaults", "_limits", "_text"},
+    {"_files", "_progress"},
     {"graph"},
     {"ops"},
     {"quantization"},

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor, TensorInfo
 from armpy_core.ops.registry import require
-from armpy_core.readers.model import Files, Model
+from armpy_core.readers.model import Model
 from armpy_core.readers.onnx.domains import with_implied_opsets
 from armpy_core.readers.onnx.file.decode import decode_model
-from armpy_core.readers.onnx.file.definitions import ModelDef, ValueDef
-from armpy_core.readers.onnx.file.storage import BytesStorage, FileStorage, Storage
+from armpy_core.readers.onnx.file.definitions import ValueDef
 from armpy_core.readers.onnx.file.tensors import Foreign
 from armpy_core.readers.onnx.scope import Names, Scope
 from armpy_core.readers.onnx.translator import Translator
+from armpy_core.readers.storage import Storage
 
 
-def read_onnx(source: Path | Files) -> Model:
-    storage = BytesStorage(*source) if isinstance(source, Files) else FileStorage(source)
-    try:
-        return _translated(decode_model(storage), storage)
-    except BaseException:
-        storage.close()
-        raise
-
-
-def _translated(model: ModelDef, storage: Storage) -> Model:
+def read_onnx(storage: Storage) -> Model:
+    model = decode_model(storage)
     graph = model.graph
     require(graph.outputs, "the graph has no output")
     require(all(value.name for value in (*graph.inputs, *graph.outputs)), "an input or output has no name")

@@ -17,7 +17,6 @@ from armpy_core.readers.onnx.file.definitions import (
     Opsets,
     ValueDef,
 )
-from armpy_core.readers.onnx.file.storage import BytesStorage, Storage
 from armpy_core.readers.onnx.file.tensors import (
     DTYPES,
     Foreign,
@@ -27,6 +26,7 @@ from armpy_core.readers.onnx.file.tensors import (
     string_pairs,
 )
 from armpy_core.readers.onnx.file.wire import Message, damaged
+from armpy_core.readers.storage import BytesStorage, Storage
 
 # The field that holds the value, for each AttributeProto.AttributeType that operators use.
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _SPARSE_TENSOR = *range(2, 10), 22
@@ -36,7 +36,7 @@ _ATTRIBUTE_TYPES = 15
 
 def decode_model(storage: Storage) -> ModelDef:
     with storage.mapped() as data:
-        return _model(Message(data, slice(0, len(data))), storage)
+        return _model(Message(data, slice(storage.start, storage.start + storage.size)), storage)
 
 
 def decode_function(data: bytes) -> FunctionDef:

@@ -15,9 +15,9 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Shape, Tensor, TensorInfo
 from armpy_core.graph.tensor import lazy_constant
 from armpy_core.ops.registry import require
-from armpy_core.readers.onnx.file.storage import Storage
 from armpy_core.readers.onnx.file.wire import Message
 from armpy_core.readers.shared.sizes import MOST_AXES, require_size
+from armpy_core.readers.storage import Storage
 
 # In the order of TensorProto.DataType.
 _TYPE_NAMES = dict(
@@ -139,7 +139,7 @@ def _external_bytes(entries: dict[str, str], storage: Storage, size: int) -> Cal
     require(length == str(size), f"its shape needs {size} bytes, but its length is {length!r}")
     file = storage.beside(location)
     require(int(offset) + size <= file.size, f"it lies past the end of {location!r}, which may be truncated")
-    return partial(file.read, int(offset), size)
+    return partial(file.read, file.start + int(offset), size)
 
 
 def _from_bytes(data: Array, dtype: np.dtype[Any]) -> Array:

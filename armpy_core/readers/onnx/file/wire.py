@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from mmap import mmap
-from typing import TypeAlias
 
 import numpy as np
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
-
-Buffer: TypeAlias = bytes | mmap
+from armpy_core.readers.storage import Buffer
 
 # The wire types.
 _VARINT, _FIXED64, _DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)

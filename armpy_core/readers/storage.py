@@ -1,4 +1,4 @@
-"""Where weights lie until they are wanted: in the model's bytes, its file, or a file beside it."""
+"""Where a model and its weights lie until they are wanted: in bytes, in a file, or in a file beside it."""
 
 from __future__ import annotations
 
@@ -9,17 +9,21 @@ import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array
 from armpy_core.readers.model import Files
-from armpy_core.readers.onnx.file.wire import Buffer
+
+Buffer: TypeAlias = bytes | mmap.mmap
 
 
 class Storage(Protocol):
+    """A file may lie within a larger one, from `start` on. Offsets count from the larger one's beginning."""
+
+    start: int
     size: int
 
     def read(self, offset: int, size: int) -> Array:
@@ -39,6 +43,8 @@ class Storage(Protocol):
 
 
 class BytesStorage:
+    start = 0
+
     def __init__(self, data: bytes, neighbours: Mapping[str, bytes] | None = None) -> None:
         self._data, self.size, self._neighbours = data, len(data), neighbours or {}
 
@@ -64,6 +70,8 @@ class BytesStorage:
 
 class FileStorage:
     """Stays open while any weight may still be read, so that no other file can take its place."""
+
+    start = 0
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -96,8 +104,6 @@ class FileStorage:
         return Files(self.read(0, self.size).tobytes(), weights)
 
     def mapped(self) -> AbstractContextManager[Buffer]:
-        if not self.size:
-            raise ModelError(f"{self._path} is not a regular file: pass its bytes instead")
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def close(self) -> None:

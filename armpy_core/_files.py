@@ -1,8 +1,9 @@
-"""Writes the files that commands save."""
+"""Writes the files that commands and `Network.save` write."""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,10 +17,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete, so that a failure loses no earlier one."""
     target = path.resolve()
     is_stream = path.exists() and not path.is_file()
-    draft = target.parent / f".{target.name}.{os.getpid()}"
+    draft = target.parent / f".{target.name}.{os.getpid()}.{threading.get_ident()}"
     try:
         with (path if is_stream else draft).open("wb") as file:
             yield file
+            if not is_stream:
+                # Or a loss of power could leave the new name without its data.
+                file.flush()
+                os.fsync(file.fileno())
         if not is_stream:
             draft.replace(target)
     except OSError as error:
