@@ -8,6 +8,7 @@ from onnx_reader.oracle import assert_agrees, assert_close, model_of, noise, par
 from onnx_reader.recording import Recorder
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
+from quantized.onnx_models import Calibration
 
 import armpy_core as armpy
 
@@ -39,14 +40,6 @@ def float_model(tmp_path_factory):
     return path
 
 
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._batches = [FEEDS]
-
-    def get_next(self):
-        return self._batches.pop() if self._batches else None
-
-
 def run_on_integers(path, backend):
     recorder = Recorder()
     with armpy.load(path, backends=[recorder, backend]) as net:
@@ -59,7 +52,7 @@ def assert_static_quantization(float_model, backend, form, activations, per_chan
     path = float_model.with_name("static.onnx")
     settings = {"quant_format": form, "activation_type": activations, "per_channel": per_channel}
     # Without VNNI, ONNX Runtime's sums of full-range products saturate.
-    quantization.quantize_static(float_model, path, Calibration(), reduce_range=True, **settings)
+    quantization.quantize_static(float_model, path, Calibration(FEEDS), reduce_range=True, **settings)
     # A tie that rounds the other way moves a result by a step.
     graph = onnx.load(path).graph
     (step,) = (numpy_helper.to_array(x) for x in graph.initializer if x.name == graph.node[-1].input[1])

@@ -43,9 +43,9 @@ _CLASSIFIER = """classifier (float[2, 3, 16, 16] x) => (float[2, 12] y) {
 }"""
 
 
-class _Calibration(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._batches = [FEEDS]
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self._batches = [feeds]
 
     def get_next(self):
         return self._batches.pop() if self._batches else None
@@ -60,7 +60,7 @@ def classifier(folder, form):
     # Without VNNI, ONNX Runtime's sums of full-range products saturate.
     path = folder / "quantized.onnx"
     quantization.quantize_static(
-        folder / "float.onnx", path, _Calibration(), reduce_range=True, **FORMS[form]
+        folder / "float.onnx", path, Calibration(FEEDS), reduce_range=True, **FORMS[form]
     )
     return path
 
