@@ -92,12 +92,14 @@ def test_a_failure_at_each_step_of_a_replacement(watch, old_aligned, new_aligned
                 return +watch.alive, dict(io.modes), npu_bytes, len(living(Inference))
 
             # The first replacement may allocate what later ones use again.
-            for arrays in (new, old, new):
+            for arrays in (new, old, Arrays(net, 3, new_aligned)):
                 watch.steps.clear()
                 io.replace(arrays.inputs, arrays.outputs)
             steps = watch.steps.copy()
             io.replace(old.inputs, old.outputs)
-            assert {backend for backend, what in steps if what == "reconfigure"} == set(BACKENDS)
+            # A backend that goes back to copying has its first workloads still, and reconfigures nothing.
+            involved = {backend for backend, what in steps if what == "reconfigure" or not new_aligned}
+            assert involved == set(BACKENDS)
             old.assert_used_by(io, unused=new)
             before = held()
             for index, (backend, _) in enumerate(steps):

@@ -30,6 +30,19 @@ class TakesAll:
         return ref.armpy_create_workload(device, node, inputs, outputs)
 
 
+class Resizes(TakesAll):
+    """Takes what ref takes, for a range of sizes. `questions` grows with each plan."""
+
+    def __init__(self):
+        super().__init__()
+        self.info, self.questions = BackendInfo("resizes", 2, resizes=True), 0
+
+    @hookimpl
+    def armpy_supports(self, node):
+        self.questions += 1
+        return ref.armpy_supports(node)
+
+
 def run_whole(model, feeds):
     """The results with every layer run whole, and the operators that gave them."""
     backend = TakesAll()

@@ -24,7 +24,7 @@ _WEIGHTS = {
     "w4": (12, 16),
     "b4": (12,),
 }
-_CLASSIFIER = """classifier (float[2, 3, 16, 16] x) => (float[2, 12] y) {
+_CLASSIFIER = """classifier (float[batch, 3, height, width] x) => (float[batch, 12] y) {
     wide = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
     positive = Relu(wide)
     a = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(positive)
@@ -36,7 +36,7 @@ _CLASSIFIER = """classifier (float[2, 3, 16, 16] x) => (float[2, 12] y) {
     gated = Mul(gate, leaky)
     sum = Add(gated, a)
     both = Concat<axis = 1>(sum, leaky)
-    pooled = AveragePool<kernel_shape = [3, 3], strides = [2, 2]>(both)
+    pooled = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(both)
     mean = GlobalAveragePool(pooled)
     flat = Flatten(mean)
     y = Gemm<transB = 1>(flat, w4, b4)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from onnx import helper
 from onnx_reader.oracle import assert_close, noise, parsed, run, session
-from quantized.backends import run_whole
+from quantized.backends import Resizes, run_whole
 from quantized.onnx_models import FEEDS, FORMS, between_quantizers, classifier
+
+import armpy_core as armpy
 
 IMAGE, BORDER = (2, 4, 7, 6), [1, 1, 1, 1]
 
@@ -116,3 +118,15 @@ def test_the_casts_that_pytorch_exports_do_not_part_layers():
     (y,), ops = run_whole(model, feeds)
     assert ops == ["quantized_activation", "quantized_add"]
     assert_as_onnx_runtime(y, model, feeds)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_one_plan_serves_many_sizes(tmp_path, name):
+    path, backend = classifier(tmp_path, name), Resizes()
+    with armpy.load(path, [backend]) as net:
+        net.run({"x": noise(4, 3, 32, 32)})
+        backend.questions = 0
+        for shape in [(2, 3, 17, 22), (3, 3, 24, 19)]:
+            feeds = {"x": noise(*shape)}
+            np.testing.assert_equal(list(net.run(feeds).values()), run_whole(path, feeds)[0])
+    assert not backend.questions

@@ -1,10 +1,14 @@
 """TFLite's 8-bit operators are whole layers, with LiteRT's integers."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
-from quantized.backends import TakesAll, run_whole
+from quantized.backends import Resizes, TakesAll, run_whole
 from tflite_reader.cases import CASES
+from tflite_reader.cases.draw import Draw, like
 from tflite_reader.oracle import assert_agree, run_litert
-from tflite_reader.writer import feeds, write
+from tflite_reader.writer import Op, Table, feeds, write
 
 import armpy_core as armpy
 from armpy_core.tools import compare
@@ -60,3 +64,17 @@ def test_networks_that_split_their_layers_are_compared_inside_them(models):
     with armpy.load(path, [TakesAll(api_version=1)]) as net, armpy.load(path, ["ref"]) as reference:
         comparison = compare(net, reference)
     assert comparison.agree and comparison.tensors_compared > 200
+
+
+def test_a_padded_average_pool_serves_many_sizes_with_one_plan():
+    options = Table("Pool2DOptions", StrideH=2, StrideW=1, FilterHeight=3, FilterWidth=2)
+    image = replace(
+        Draw(0).input("int8", (1, 20, 20, 4)), fields={"ShapeSignature": np.int32([1, -1, -1, 4])}
+    )
+    model, backend = write(Op("AVERAGE_POOL_2D", [image], [like(image)], options)), Resizes()
+    with armpy.load(model, [backend]) as net:
+        for height, width in [(20, 20), (8, 13), (12, 6)]:
+            x = np.random.default_rng(0).integers(-128, 128, (1, height, width, 4), np.int8)
+            assert_agree(list(net.run(dict.fromkeys(net.inputs, x)).values()), run_litert(model, [x]))
+            assert height == 20 or not backend.questions
+            backend.questions = 0

@@ -85,10 +85,10 @@ def round_product(b: GraphBuilder, x: Tensor, factor: Array) -> Tensor:
     return b.where(b.less(x, 0), b.neg(result), result)
 
 
-def divide_rounding(b: GraphBuilder, x: Tensor, divisor: Array) -> Tensor:
+def divide_rounding(b: GraphBuilder, x: Tensor, divisor: Tensor | Array) -> Tensor:
     """`x / divisor` for positive divisors, with ties away from zero."""
-    half = divisor // 2
-    return b.div(b.add(x, b.where(b.less(x, 0), -half, half)), divisor)
+    half = b.div(b.cast(divisor, dtype=x.dtype), 2)
+    return b.div(b.add(x, b.where(b.less(x, 0), b.neg(half), half)), divisor)
 
 
 def normalize(b: GraphBuilder, x: Tensor) -> tuple[Tensor, Tensor]:

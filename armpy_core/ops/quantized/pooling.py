@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armpy_core.graph import Array, Shape, Tensor, TensorInfo
+from armpy_core.graph import Shape, Tensor, TensorInfo, is_symbolic, same_size
 from armpy_core.ops.builder import GraphBuilder
 from armpy_core.ops.heavy import NO_PADS
 from armpy_core.ops.quantized.fixed_point import Multiplier, divide_rounding, multiplier, rescale
@@ -31,15 +31,21 @@ def _mean_in_fixed_point(b: GraphBuilder, layer: Layer, x: Tensor, *, axes: Shap
     return store(b, sum_steps(b, x, layer.output, axes, max(1, count)), layer.output, layer.bounds)
 
 
-def _counts(x: Tensor, count_pads: bool, window: Shape, **sliding: Any) -> Array:
-    counts = window_counts(x.shape[1:3], Window(window, **sliding), sliding["pads"] if count_pads else None)
-    return np.asarray(np.maximum(counts, 1))
+def _counts(b: GraphBuilder, x: Tensor, count_pads: bool, window: Shape, **sliding: Any) -> Tensor:
+    """How many elements each window holds, as int32 and at least 1."""
+    sizes, pads = x.shape[1:3], sliding["pads"]
+    if count_pads or same_size(pads, NO_PADS):
+        return b.constant(math.prod(window), np.int32)
+    if not is_symbolic(sizes):
+        return b.constant(np.maximum(window_counts(sizes, Window(window, **sliding)), 1), np.int32)
+    ones = b.broadcast(b.constant(1, np.int32), shape=(1, *sizes, 1))
+    return b.maximum(b.sum_pool2d(ones, window=window, **sliding), 1)
 
 
 def rounded_means(b: GraphBuilder, x: Tensor, **own: Any) -> Tensor:
     """The int32 mean of the integers in each window, with ties away from zero."""
     sums = b.sum_pool2d(b.cast(x, dtype=np.int32), **own)
-    return divide_rounding(b, sums, _counts(x, False, **own).astype(np.int32))
+    return divide_rounding(b, sums, _counts(b, x, False, **own))
 
 
 def _average_in_fixed_point(
@@ -49,7 +55,7 @@ def _average_in_fixed_point(
 
 
 def _average_of_reals(b: GraphBuilder, x: Tensor, *, count_pads: bool, **own: Any) -> Tensor:
-    return b.mul(b.sum_pool2d(x, **own), np.asarray(1 / _counts(x, count_pads, **own), np.float32))
+    return b.mul(b.sum_pool2d(x, **own), b.div(1, b.cast(_counts(b, x, count_pads, **own), dtype=np.float32)))
 
 
 def _pooled(layer: Layer, x: TensorInfo, **own: Any) -> tuple[Shape, dict[str, Any]]:
