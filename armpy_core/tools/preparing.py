@@ -60,4 +60,5 @@ def _samples(sizes: int | range) -> list[int]:
     for power in (1 << n for n in range(sizes[-1].bit_length())):
         above = len(range(sizes.start, power + 1, sizes.step))
         samples.update(sizes[max(above - 1, 0) : above + 1])
-    return sorted(samples)
+    # Weights may be packed for the first size, and a choice for a tiny one suits no other.
+    return sorted(samples, reverse=True)

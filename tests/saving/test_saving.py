@@ -180,7 +180,7 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
 def test_a_range_is_sampled_around_the_powers_of_two():
     net = armpy.load(ANY_LENGTH, [backend := Compiling()])
     assert tools.prepare(net, {"n": range(3, 41, 3)}) == 8
-    assert backend.compiled == [f"neg ({n},)" for n in (3, 6, 9, 15, 18, 30, 33, 39)]
+    assert backend.compiled == [f"neg ({n},)" for n in (39, 33, 30, 18, 15, 9, 6, 3)]
     with pytest.raises(armpy.InputError, match="hold a size"):
         tools.prepare(net, {"n": range(5, 2)})
 
@@ -197,11 +197,11 @@ def test_the_command_compiles_and_the_others_take_its_file(tmp_path, path, capsy
     try:
         to_file = ["-o", str(path), "-b", "compiling"]
         assert main(["compile", str(model), *to_file, "--shape", "n=1..3", "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["runs"] == 3
+        assert json.loads(capsys.readouterr().out)["runs"] == 2 * (1 + 3)
         assert main(["compile", str(path), *to_file, "--shape", "x=7", "--shape", "x=2"]) == 0
         for command in ("run", "inspect", "bench", "profile", "tune"):
             assert main([command, str(path), str(x), "-b", "compiling"]) == 0, command
-        assert backend.compiled == [f"neg ({n},)" for n in (1, 2, 3, 7)]
+        assert backend.compiled == [f"neg ({n},)" for n in (3, 2, 1, 7)]
         assert main(["compare", str(path), str(x), "-b", "compiling", "--against", "ref"]) == 0
     finally:
         unregister()
@@ -210,16 +210,23 @@ def test_the_command_compiles_and_the_others_take_its_file(tmp_path, path, capsy
     assert onnx.load(model) == ANY_LENGTH
 
 
-def test_cl_builds_nothing_in_a_new_process_with_empty_caches(tmp_path, path):
-    with armpy.load(ANY_LENGTH, ["cl"]) as net:
-        negate(net, 5)
-        net.save(path)
+def test_cl_builds_nothing_with_empty_caches_whichever_size_comes_first(tmp_path, path):
+    model = tiny.with_weights(
+        "g (float[n, 8] x) => (float[n, 96] y) { y = MatMul(x, w) }", w=np.ones((8, 96), "f4")
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    assert main(["compile", str(tmp_path / "m.onnx"), "-o", str(path), "-b", "cl", "--shape", "n=1..4"]) == 0
     program = """if True:
         import sys, armpy_core
         from armpy_cl.device.programs import Programs
         Programs._build = None
-        print(armpy_core.load(sys.argv[1], ["cl"]).run({"x": [1, 2, 3, 4, 5]})["y"].sum())
+        for sizes in ((1, 3), (3, 1)):
+            net = armpy_core.load(sys.argv[1], ["cl"])
+            print(*(net.run({"x": [[1] * 8] * n})["y"].sum() / 768 for n in sizes))
     """
     empty = {"XDG_CACHE_HOME": str(tmp_path / "caches"), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
     command = [sys.executable, "-W", "error", "-c", program, path]
-    assert subprocess.run(command, env=os.environ | empty, stdout=subprocess.PIPE).stdout == b"-15.0\n"
+    assert (
+        subprocess.run(command, env=os.environ | empty, stdout=subprocess.PIPE).stdout
+        == b"1.0 3.0\n3.0 1.0\n"
+    )
