@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,16 @@ Run = Callable[[], list[np.ndarray]]
 THREADS = os.cpu_count()
 
 
-def onnxruntime(path: Path, feeds: Feeds) -> Run:
+def onnxruntime_session(path: Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime(path: Path, feeds: Feeds) -> Run:
+    session = onnxruntime_session(path)
     return lambda: session.run(None, feeds)
 
 

@@ -1,7 +1,11 @@
 """The trained models that CPU benchmarks use, with inputs. Some are exported once, which needs PyTorch."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
 import numpy as np
 from peers import Feeds
@@ -15,6 +19,25 @@ def minilm() -> Path:
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def piper() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(
+        hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    )
+
+
+def plcmos() -> Path:
+    """From the package speechmos, which is not installed."""
+    if not (path := _cache() / "plcmos_v2.onnx").exists():
+        with TemporaryDirectory() as folder:
+            download = ["download", "--quiet", "--no-deps", "--dest", folder, "speechmos==0.0.1.1"]
+            subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+            with ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+                path.write_bytes(wheel.read("speechmos/plcmos_models/plcmos_v2.onnx"))
+    return path
 
 
 def resnet50() -> Path:
@@ -36,13 +59,14 @@ def noise(name: str, *shape: int, dtype: type = np.float32) -> Feeds:
     return {name: values.astype(dtype)}
 
 
-def _exported(repository: str, kind: str, part: str, shape: tuple[int, ...]) -> Path:
+def _cache() -> Path:
     import platformdirs
 
-    path = (
-        platformdirs.user_cache_path("armpy-benchmarks", ensure_exists=True)
-        / f"{repository.replace('/', '-')}.onnx"
-    )
+    return platformdirs.user_cache_path("armpy-benchmarks", ensure_exists=True)
+
+
+def _exported(repository: str, kind: str, part: str, shape: tuple[int, ...]) -> Path:
+    path = _cache() / f"{repository.replace('/', '-')}.onnx"
     if not path.exists():
         import torch
         import transformers

@@ -135,9 +135,19 @@ class Execution:
         return self._wirings.setdefault(ends, Wiring(actions, buffers))
 
     def rewire(self, replacements: Mapping[Any, Bound]) -> None:
-        """Prepare each wiring that has one of these ends for its replacement."""
+        """Prepare each wiring that has one of these arrays for its replacement."""
+        new: dict[Any, Any] = dict(replacements)
+        # A later stage reads a bound output where it was written.
+        for old, bound in replacements.items():
+            new |= {buffer: bound.imports.get(backend) for backend, buffer in old.imports.items()}
         for ends in list(self._wirings):
-            self.wire(tuple(replacements.get(end, end) for end in ends))
+            moved = (new.get(end, end) for end in ends)
+            self.wire(
+                tuple(
+                    x if isinstance(x, Buffer | Bound) else own[0]
+                    for x, own in zip(moved, self._own, strict=True)
+                )
+            )
 
     def run(
         self,

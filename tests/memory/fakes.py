@@ -46,6 +46,10 @@ class LazyWorkload(Workload):
     def run(self):
         self.allocator.queue.append(self.work.run)
 
+    def resize(self, sizes):
+        assert not any(work == self.work.run for work in self.allocator.queue)
+        self.work.resize(sizes)
+
 
 class Island:
     """Computes as ref does, but in its own memory. It imports nothing and cannot reconfigure."""
@@ -193,6 +197,9 @@ class _WatchedWorkload(Workload):
         assert not self.released
         self.watch.step(self.backend, "run")
         self.inner.run()
+
+    def resize(self, sizes):
+        self.inner.resize(sizes)
 
     def release(self):
         self.released = True

@@ -78,7 +78,8 @@ class Queue(Allocator):
         """A buffer for what a workload hands from launch to launch. All workloads of the queue share them."""
         if number not in self._scratch or self._scratch[number].size < nbytes:
             room = min(max(2 * nbytes, _ROOMY_BYTES), self.hardware.device.max_mem_alloc_size)
-            self._scratch[number] = self.allocate(room if roomy else nbytes)
+            size = room if roomy else nbytes
+            self._scratch[number] = cl.Buffer(self.hardware.context, cl.mem_flags.READ_WRITE, size)
         return self._scratch[number]
 
     def measure(self, workload: Workload) -> float:
