@@ -201,7 +201,8 @@ class Translator:
             # The body's first output is its condition.
             given = [[x in self._sequences for x in node.inputs[2:]], *(kinds[1:] for kinds in given)]
         places = {tuple(i for i, is_sequence in enumerate(kinds) if is_sequence) for kinds in given}
-        require(len(places) <= 1, "a result is a sequence in one place and a tensor in another")
+        if len(places) > 1:
+            raise UnsupportedError("a result that is only sometimes a sequence is not supported")
         sequences = places.pop() if places else ()
         inputs = [part for name in node.inputs for part in self._sequences.as_values(name, packing)]
         outputs = [
