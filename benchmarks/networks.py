@@ -5,6 +5,7 @@ python benchmarks/networks.py NAME BATCH FILE.onnx
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -57,9 +58,11 @@ def module(name: str) -> torch.nn.Module:
     return network.eval()
 
 
-def export(network: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path) -> None:
+def export(network: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path, **more: Any) -> None:
     arguments = tuple(feeds.values())
-    torch.onnx.export(network, arguments, path, input_names=list(feeds), output_names=["y"], dynamo=False)
+    torch.onnx.export(
+        network, arguments, path, input_names=list(feeds), output_names=["y"], dynamo=False, **more
+    )
 
 
 if __name__ == "__main__":
