@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +44,12 @@ def run(name: str, switched: bool, repeats: int, **environment: str) -> dict[str
         file = Path(folder, "answers.npz")
         launcher = ["-m", "armpy_core", "exec"] * switched
         command = [sys.executable, *launcher, PROGRAMS, name, str(repeats), file]
+        started = time.time()
         finished = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
         if finished.returncode or switched != (" on " in finished.stderr.partition("armpy: ")[2]):
             sys.exit(f"{name} failed, or did not run where it should:\n{finished.stderr}")
         with np.load(file) as answers:
-            return dict(answers)
+            return dict(answers) | {"first_seconds": answers["first_seconds"] - started}
 
 
 def require_same(name: str, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> None:
@@ -87,9 +89,7 @@ def main() -> None:
             require_same(name, run(name, True, 0), run(name, False, 0))
             print(f"{name}: the same answers on {os.environ.get('ARMPY_BACKENDS', 'the default backends')}")
         return
-    print(
-        "| Work | First, empty caches | First, warm | First, original | Steady | Steady, original | Ratio |"
-    )
+    print("| Work | First, cold (s) | Warm (s) | Original (s) | Steady (ms) | Original (ms) | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in arguments.names:
         print(row(name, arguments.repeats), flush=True)

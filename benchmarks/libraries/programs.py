@@ -4,16 +4,13 @@
 Each function sets its library up, and returns the work: a function that gives a dict of arrays.
 """
 
+import os
+import sys
 import time
+import wave
+from pathlib import Path
 
-STARTED = time.perf_counter()
-
-import os  # noqa: E402
-import sys  # noqa: E402
-import wave  # noqa: E402
-from pathlib import Path  # noqa: E402
-
-import numpy as np  # noqa: E402
+import numpy as np
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 
@@ -125,8 +122,8 @@ if __name__ == "__main__":
     name, repeats, file = sys.argv[1:]
     work = globals()[name]()
     answers = work()
-    ends = [time.perf_counter()]
+    first_result, ends = time.time(), [time.perf_counter()]
     for _ in range(int(repeats)):
         work()
         ends.append(time.perf_counter())
-    np.savez(file, first_seconds=ends[0] - STARTED, later_seconds=np.diff(ends), **answers)
+    np.savez(file, first_seconds=first_result, later_seconds=np.diff(ends), **answers)
