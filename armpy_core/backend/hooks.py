@@ -135,6 +135,15 @@ def armpy_import_foreign(
 
 
 @_hookspec
+def armpy_export_foreign(device: Device, allocator: Allocator, handle: Handle, info: TensorInfo) -> object:
+    """An array over the handle's memory, of the kind that `armpy_import_foreign` takes. Since API 2.
+
+    The conformance kit checks imports with it. Without this hook it tries the handle itself.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
 def armpy_tune(
     device: Device, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
 ) -> Mapping[str, Any]:

@@ -46,6 +46,7 @@ class Backend:
         self.info: BackendInfo = self._hooks.armpy_backend()
         self._implemented = {hook for hook, caller in vars(self._hooks).items() if caller.get_hookimpls()}
         self.can_reconfigure = "armpy_reconfigure" in self._implemented
+        self.imports_foreign = "armpy_import_foreign" in self._implemented
         self.on_host = "armpy_allocator" not in self._implemented
         # An engine runs groups that it has claimed, and no single nodes.
         self.is_engine = not self._implemented.isdisjoint({"armpy_claim", "armpy_compile"})
@@ -121,12 +122,24 @@ class Backend:
         """The node that runs `body` on this engine, or its compiler's reason for refusing."""
         attrs = {}
         if "armpy_compile" in self._implemented:
-            program = self._programs.of(body, partial(self._compile, body), partial(self._load, body))
+            program = self._programs.of(body, partial(self.compile, body), partial(self.load, body))
             if isinstance(program, str):
                 return program
             attrs["program"] = program
         inputs, outputs = tuple(body.inputs.values()), tuple(body.outputs.values())
         return Node(SUBGRAPH, inputs, outputs, attrs, body.nodes[-1].name, body)
+
+    def compile(self, graph: Graph) -> bytes | str:
+        answer = self._call("armpy_compile", None, graph=graph)
+        if not isinstance(answer, bytes | str):
+            kind = type(answer).__name__
+            raise BackendError(f"backend {self.name!r}: armpy_compile must return bytes or a str, not {kind}")
+        return answer
+
+    def load(self, graph: Graph, compiled: bytes) -> object:
+        if "armpy_load" not in self._implemented:
+            return compiled
+        return self._call("armpy_load", None, graph=graph, compiled=compiled)
 
     def allocator(self, held: list[Any] | None = None) -> Allocator:
         """A new allocator, which the caller closes.
@@ -206,6 +219,16 @@ class Backend:
             return "it imports no device arrays"
         return self._import(hook, held, allocator=allocator, array=array, info=info, writable=writable)
 
+    def export_foreign(self, allocator: Allocator, handle: Handle, info: TensorInfo) -> object | None:
+        """A device array over the handle's memory, or None if there is no way to get one."""
+        if "armpy_export_foreign" in self._implemented:
+            array: object = self._call(
+                "armpy_export_foreign", None, allocator=allocator, handle=handle, info=info
+            )
+            return array
+        is_array = getattr(handle, "shape", None) == info.shape and not isinstance(handle, np.ndarray)
+        return handle if is_array else None
+
     def tune(
         self, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
     ) -> dict[str, Any] | None:
@@ -261,18 +284,6 @@ class Backend:
                 "with a number for speed"
             )
         return device
-
-    def _compile(self, graph: Graph) -> bytes | str:
-        answer = self._call("armpy_compile", None, graph=graph)
-        if not isinstance(answer, bytes | str):
-            kind = type(answer).__name__
-            raise BackendError(f"backend {self.name!r}: armpy_compile must return bytes or a str, not {kind}")
-        return answer
-
-    def _load(self, graph: Graph, compiled: bytes) -> object:
-        if "armpy_load" not in self._implemented:
-            return compiled
-        return self._call("armpy_load", None, graph=graph, compiled=compiled)
 
     def _call(self, hook: str, about: Node | None, /, **arguments: object) -> Any:
         try:

@@ -1,12 +1,16 @@
 """`armpy check`: the conformance kit on one backend."""
 
 from collections import Counter
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from armpy_core.cli.options import JsonOption, PrecisionOption, parse_options
+from armpy_core.cli.inputs import sample_inputs
+from armpy_core.cli.options import InputArguments, JsonOption, PrecisionOption, ShapeOption, parse_options
 from armpy_core.cli.output import complain, print_json, print_table, progress_bar, say
+from armpy_core.errors import InputError
 
 if TYPE_CHECKING:
     from armpy_core.testing import Report
@@ -17,6 +21,7 @@ _MOST_REASONS = 8
 
 def check(
     name: Annotated[str, typer.Argument(metavar="NAME", help="An installed backend.")],
+    inputs: InputArguments = None,
     options: Annotated[
         list[str] | None,
         typer.Option("--option", "-O", metavar="KEY=VALUE", help="An option of the backend. Repeatable."),
@@ -28,6 +33,20 @@ def check(
     ] = None,
     sample: Annotated[int | None, typer.Option(metavar="N", help="Only N cases, drawn at random.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the sample.")] = 0,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="ERROR", help="A float may be off by this share of its tensor's largest value."),
+    ] = None,
+    steps: Annotated[int, typer.Option(metavar="N", help="A quantized integer may be off by N.")] = 0,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Check this model's partitions, in place of the cases."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The reference for --model. Default: the slowest backend."),
+    ] = None,
+    shape: ShapeOption = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Name each case as it starts, and show every failure.")
     ] = False,
@@ -36,6 +55,10 @@ def check(
     """Test a backend with the conformance kit. Exits 0 if some case passed and none failed."""
     from armpy_core import testing
 
+    if model and (keywords or sample is not None):
+        raise InputError("-k and --sample choose among the kit's cases, which --model does not run")
+    if not model and (inputs or shape or against):
+        raise InputError("inputs, --shape and --against need --model")
     qualified = [text if text.startswith(f"{name}.") else f"{name}.{text}" for text in options or ()]
     with progress_bar("Checking") as advance:
 
@@ -46,21 +69,37 @@ def check(
             else:
                 advance(done, total)
 
-        report = testing.check(
-            name,
-            parse_options(qualified).get(name),
-            precision,
-            keywords=keywords or (),
-            sample=sample,
-            seed=seed,
-            progress=progress,
-        )
+        own = parse_options(qualified).get(name)
+        if model:
+            report = testing.check_model(
+                name,
+                model,
+                own,
+                precision,
+                inputs=partial(sample_inputs, arguments=inputs, shapes=shape),
+                against=against,
+                tolerance=tolerance,
+                steps=steps,
+                progress=progress,
+            )
+        else:
+            report = testing.check(
+                name,
+                own,
+                precision,
+                keywords=keywords or (),
+                sample=sample,
+                seed=seed,
+                progress=progress,
+                tolerance=tolerance or 0,
+                steps=steps,
+            )
     if json:
         print_json({"ok": report.ok, **vars(report)})
     else:
         _print(report, verbose)
     if not (report.passed or report.failed):
-        complain("error", "the backend declined every case, so nothing was checked")
+        complain("error", f"the backend declined every {'node' if model else 'case'}, so nothing was checked")
     raise typer.Exit(0 if report.ok else 1)
 
 

@@ -1,15 +1,18 @@
 """The ways in which a backend fails a case, and the words for each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
 
 import numpy as np
 
 from armpy_core.backend.nodes import is_elementwise
+from armpy_core.errors import ArmpyError
 from armpy_core.graph import Array, Node, Tensor
 from armpy_core.testing.expected import Range
 
 _MOST_ELEMENTS_SHOWN = 48
+_MOST_PIECES_SHOWN = 16
 
 
 class Fault(StrEnum):
@@ -22,6 +25,13 @@ class Fault(StrEnum):
     OLD_OUTPUT_KEPT = "a reconfigure that keeps the old output"
     OLD_INPUT_KEPT = "a reconfigure that keeps an old input"
     OLD_WORKLOAD_BROKEN = "a reconfigure that breaks the old workload"
+    SHARED_STATE = "a second workload that breaks the first"
+    WRONG_FOREIGN = "a wrong import of a device array"
+    WRONG_COPY = "a wrong copy"
+    WRONG_RESIZE = "a wrong resize"
+    WRONG_RELOAD = "compiled bytes that do not stand alone"
+    LEAKED_BLOCKS = "leaked blocks"
+    LEAKED_WORKLOADS = "leaked workloads"
     EXCEPTION = "an exception"
 
 
@@ -29,6 +39,22 @@ class Failure(Exception):
     def __init__(self, fault: Fault, detail: str) -> None:
         super().__init__(f"{fault}: {detail}")
         self.fault, self.detail = fault, detail
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    kind = "" if isinstance(error, ArmpyError) else f"{type(error).__name__}: "
+    return Failure(Fault.EXCEPTION, f"{kind}{error}")
+
+
+@contextmanager
+def blamed_on(fault: Fault, circumstance: str = "") -> Iterator[None]:
+    """For repeating what has been right once: whatever goes wrong now is `fault`."""
+    try:
+        yield
+    except Exception as error:
+        raise Failure(fault, ": ".join(filter(None, [circumstance, as_failure(error).detail]))) from error
 
 
 def difference(actual: Array, allowed: Range) -> str | None:
@@ -48,11 +74,11 @@ def difference(actual: Array, allowed: Range) -> str | None:
 
 def listing(node: Node, values: Mapping[Tensor, Array]) -> str:
     """The node with its attributes and pieces, and its inputs if they are small."""
-    lines = [
-        _call(node),
-        *(f"  of {_call(piece)}" for piece in (node.subgraph.nodes if node.subgraph else ())),
-    ]
-    if sum(x.size for x in node.inputs) <= _MOST_ELEMENTS_SHOWN:
+    pieces = node.subgraph.nodes if node.subgraph else ()
+    lines = [_call(node), *(f"  of {_call(piece)}" for piece in pieces[:_MOST_PIECES_SHOWN])]
+    if len(pieces) > _MOST_PIECES_SHOWN:
+        lines.append(f"  and of {len(pieces) - _MOST_PIECES_SHOWN} more")
+    if sum(values[x].size for x in node.inputs) <= _MOST_ELEMENTS_SHOWN:
         lines += [f"  input {i} = {values[x].tolist()}" for i, x in enumerate(node.inputs)]
     return "\n".join(lines)
 

@@ -23,6 +23,7 @@ class Guarded(ABC):
 
     def __init__(self, allocator: Allocator, info: TensorInfo, is_output: bool, start: int) -> None:
         self._allocator, self._info, self._is_output = allocator, info, is_output
+        self._room = TensorInfo((info.size,), info.dtype, info.quantization)
         self._inside = slice(start, start + info.nbytes)
         self._blank = np.full(
             self._inside.stop + _GUARD, _OUTPUT_FILLER if is_output else _INPUT_FILLER, "u1"
@@ -42,6 +43,13 @@ class Guarded(ABC):
     def snapshot(self) -> Array:
         """All bytes, guards included."""
 
+    def hold(self, info: TensorInfo) -> None:  # noqa: B027
+        """From now on the tensor has this shape. Only the backend's own memory is used for several."""
+
+    def flat(self) -> Handle:
+        """The handle for a tensor of symbolic shape: all the room that there is, with one axis."""
+        return self._allocator.view(self.handle, self._room)
+
     def is_erased(self) -> bool:
         return np.array_equal(self.snapshot(), self._blank)
 
@@ -59,23 +67,29 @@ class Allocated(Guarded):
 
     def __init__(self, allocator: Allocator, info: TensorInfo, is_output: bool, cleanup: ExitStack) -> None:
         super().__init__(allocator, info, is_output, 0)
-        block = allocator.allocate(self._blank.nbytes)
+        self.block = block = allocator.allocate(self._blank.nbytes)
         cleanup.callback(allocator.release, block)
         self._bytes = allocator.view(block, TensorInfo(self._blank.shape, np.uint8))
         # A view of a handle, as after a reshape.
-        self.handle = allocator.view(allocator.view(block, TensorInfo((info.size,), info.dtype)), info)
+        self.handle = self._tensor = allocator.view(allocator.view(block, self._room), info)
         self.erase()
+
+    def hold(self, info: TensorInfo) -> None:
+        if info.shape != self._info.shape:
+            self._info, self._inside = info, slice(0, info.nbytes)
+            self._tensor = self._allocator.view(self.block, info)
+            self.erase()
 
     def erase(self) -> None:
         self._allocator.write(self._bytes, self._blank)
         self._allocator.finish()
 
     def write(self, array: Array) -> None:
-        self._allocator.write(self.handle, array)
+        self._allocator.write(self._tensor, array)
         self._allocator.finish()
 
     def read(self) -> Array:
-        return _read(self._allocator, self.handle, self._info)
+        return _read(self._allocator, self._tensor, self._info)
 
     def snapshot(self) -> Array:
         return _read(self._allocator, self._bytes, TensorInfo(self._blank.shape, np.uint8))

@@ -9,7 +9,8 @@ import pytest
 
 from armpy_core.errors import ArmpyError
 from armpy_core.testing.cases import select
-from armpy_core.testing.kit import Examiner
+from armpy_core.testing.kit import CaseRunner
+from armpy_core.testing.tolerance import Tolerance
 
 
 class Kit(pytest.Collector):
@@ -24,10 +25,13 @@ class Kit(pytest.Collector):
     def setup(self) -> None:
         option = self.config.getoption
         try:
-            self.examiner = Examiner(self.name, option("armpy_options") or {}, option("armpy_precision"))
+            stated = Tolerance(option("armpy_tolerance"), option("armpy_steps"))
+            self.runner = CaseRunner(
+                self.name, option("armpy_options") or {}, option("armpy_precision"), stated
+            )
         except ArmpyError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
-        self.addfinalizer(self.examiner.close)
+        self.addfinalizer(self.runner.close)
 
 
 class _Item(pytest.Item):
@@ -39,16 +43,16 @@ class _Item(pytest.Item):
 
 class _Case(_Item):
     def runtest(self) -> None:
-        result = self.parent.examiner.run(self.name)
+        result = self.parent.runner.run(self.name)
         if result.status == "declined":
             pytest.skip(f"declined: {result.detail}")
         if result.status == "failed":
-            pytest.fail(str(result), pytrace=False)
+            pytest.fail(str(self.parent.runner.shrunk(result)), pytrace=False)
 
 
 class _TakesSomeCase(_Item):
     """Skipping everything would look like success."""
 
     def runtest(self) -> None:
-        if all(self.parent.examiner.run(name).status == "declined" for name in self.parent.case_names):
+        if all(self.parent.runner.run(name).status == "declined" for name in self.parent.case_names):
             pytest.fail("the backend declined every case, so nothing was checked", pytrace=False)

@@ -14,6 +14,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--armpy", metavar="NAME", help="Run the kit on this backend.")
     group.addoption("--armpy-options", metavar="JSON", type=json.loads, help="The backend's options.")
     group.addoption("--armpy-precision", metavar="TYPE", default="float32", help="float32 or float16.")
+    group.addoption(
+        "--armpy-tolerance", metavar="ERROR", type=float, default=0, help="More error for floats."
+    )
+    group.addoption("--armpy-steps", metavar="N", type=int, default=0, help="Error for quantized integers.")
     group.addoption("--armpy-sample", metavar="N", type=int, help="Only N cases, the same on every run.")
 
 

@@ -51,7 +51,7 @@ class Work(Workload):
 class Honest:
     @hookimpl
     def armpy_backend(self):
-        return BackendInfo("trial", 1)
+        return BackendInfo("trial", 2)
 
     @hookimpl
     def armpy_supports(self, node):

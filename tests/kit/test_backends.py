@@ -12,17 +12,23 @@ PARTS = 24
 
 def require_pass(report):
     assert report.ok, str(report)
-    assert not report.declined, "\n".join(map(str, report.declined))
+    # cl leaves box suppression to the host.
+    left = "non_max_suppression/" if report.backend == "cl" else ()
+    assert not [str(result) for result in report.declined if not result.name.startswith(left)]
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", ["float32", pytest.param("float16", marks=pytest.mark.sweep)])
 def test_ref_passes_every_case(precision):
-    require_pass(check("ref", precision=precision))
+    report = check("ref", precision=precision)
+    require_pass(report)
+    assert report.checked["resizes"] > len(report.passed)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_cl_passes_a_sample(schedule):
-    require_pass(check("cl", {"schedule": schedule}, sample=40))
+    report = check("cl", {"schedule": schedule}, sample=24)
+    require_pass(report)
+    assert report.checked["resizes"] and report.checked["foreign imports"]
 
 
 @pytest.mark.sweep

@@ -26,7 +26,8 @@ LAYERS = [
     {"readers", "passes", "backend"},
     {"runtime"},
     {"__init__"},
-    {"testing", "compat", "tools"},
+    {"compat", "tools"},
+    {"testing"},
     {"cli"},
     {"__main__"},
 ]

@@ -53,6 +53,7 @@ def test_it_passes_the_kit(device):
     assert report.ok, str(report)
     mode = "shared" if device == "cpu" else "pinned"
     assert len(report.passed) > 250 and report.checked.keys() == {
+        "foreign imports",
         "fused nodes",
         "reconfigures",
         f"{mode} imports",

@@ -59,6 +59,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"graph/quantized-layers/{scheme.dtype}/{scheme.rounding}", partial(_block, scheme))
     for scheme in (*_SCHEMES, _UNSIGNED_ONNX, _Scheme("int8", TIES_AWAY), _Scheme("uint8", TIES_AWAY)):
         yield from _matmuls(scheme)
+    for scheme in _SCHEMES:
+        yield from _ties(scheme)
 
 
 def _product(
@@ -103,6 +105,29 @@ def _matmuls(scheme: _Scheme) -> Iterator[Case]:
     x = Data((129, 1), scheme.dtype, exactly(np.arange(-64, 65)[:, None] + scheme.middle))
     one = Data((1, 1), scheme.dtype, exactly(scheme.middle + 1), constant=True)
     yield scheme.case("matmul", [x, one], [scheme.scaled(0.5)] * 2, "ties", quantization=scheme.scaled(1))
+
+
+def _ties(scheme: _Scheme) -> Iterator[Case]:
+    """Small values and scales that are powers of two: many results lie on a tie, and none is clamped.
+
+    Random scales meet a tie too seldom to show how a kernel that fuses the requantization rounds.
+    """
+
+    def small(*shape: int, reach: int, constant: bool = False) -> Data:
+        return Data(shape, scheme.dtype, between(scheme.middle - reach, scheme.middle + reach), constant)
+
+    image, half = small(1, 6, 7, 16, reach=4), scheme.scaled(0.5, 1)
+    # Fixed point shifts by 0 to 3 bits, after a product that has ties of its own.
+    by_channel = Quantization(2.0 ** -(np.arange(16) % 4), 0, 0) if scheme.dtype == "int8" else None
+    scales, bias = [half, by_channel or scheme.scaled(0.25)], Data((16,), "int32", between(-9, 9), True)
+    case = partial(scheme.case, quantization=scheme.scaled(1, -3))
+    for label, size, depth in [("pointwise", 1, 16), ("3x3", 3, 16), ("depthwise", 3, 1)]:
+        operands, pads = [image, small(16, size, size, depth, reach=2, constant=True), bias], (size // 2,) * 2
+        yield case("conv2d", operands, scales, f"{label}-ties", pads=(pads, pads), groups=16 // depth)
+    operands = [small(9, 16, reach=4), small(16, 16, reach=2, constant=True), bias]
+    yield case("matmul", operands, [half, scheme.scaled(0.25)], "ties")
+    for op in ("add", "mul"):
+        yield case(op, [image, image], [half, scheme.scaled(0.25)], "ties")
 
 
 def _arithmetic(scheme: _Scheme) -> Iterator[Case]:

@@ -87,6 +87,11 @@ def armpy_import_foreign(device: ClDevice, array: object, info: TensorInfo, writ
 
 
 @hookimpl
+def armpy_export_foreign(allocator: Queue, handle: Handle, info: TensorInfo) -> object:
+    return imports.export_pyopencl(allocator, handle, info)
+
+
+@hookimpl
 def armpy_tune(
     device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
 ) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_core import TensorInfo
-from armpy_core.backend import Array, Import
+from armpy_core.backend import Array, Handle, Import
 
 
 def import_host(device: ClDevice, queue: Queue, array: Array) -> Import | str:
@@ -65,3 +65,9 @@ def import_pyopencl(device: ClDevice, array: object, info: TensorInfo, writable:
         before_run=wait_for_its_owner,
         region=(whole.int_ptr, array.offset, array.offset + array.nbytes),
     )
+
+
+def export_pyopencl(queue: Queue, handle: Handle, info: TensorInfo) -> object:
+    from pyopencl.array import Array as DeviceArray
+
+    return DeviceArray(queue.queue, info.shape, info.dtype, data=handle)
