@@ -22,7 +22,7 @@ class Watch:
     """Times one spell of work from a thread of its own, since the work may sit in a driver for seconds."""
 
     def __init__(self, label: str) -> None:
-        self.counts = ""
+        self.counts, self._may_draw = "", present.may_draw
         self._label, self._started = printable(label), monotonic()
         self._is_told = os.environ.get("ARMPY_PROGRESS") == "0" or not _log.isEnabledFor(logging.WARNING)
         # Held until the work is finished. Unlike an Event, it has no state that Ctrl-C could leave half-set.
@@ -51,7 +51,7 @@ class Watch:
             return
         # A program without a console has no stream, and any program may have closed it.
         with suppress(AttributeError, OSError, ValueError):
-            if sys.stderr.isatty():
+            if self._may_draw and sys.stderr.isatty():
                 self._is_told = True
                 self._draw_until_finished()
         if not self._is_told:
@@ -78,6 +78,7 @@ class Watch:
 class _Present(threading.local):
     watch: Watch | None = None
     holders = 0
+    may_draw = True
 
 
 present = _Present()

@@ -53,6 +53,12 @@ def tokens(batch: int, length: int) -> Feeds:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
+def phonemes(length: int) -> Feeds:
+    """With scales that turn Piper's noise off."""
+    ids = np.random.default_rng(0).integers(1, 100, (1, length))
+    return {"input": ids, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
+
+
 def noise(name: str, *shape: int, dtype: type = np.float32) -> Feeds:
     generator = np.random.default_rng(0)
     values = generator.integers(0, 256, shape) if dtype is np.uint8 else generator.random(shape)

@@ -1,6 +1,6 @@
 """Measures new processes, new sizes, and how time and memory grow with the work. Linux only.
 
-ARMPY_TEST_MODELS=FOLDER python benchmarks/starting.py [warm cold growth lengths]
+ARMPY_TEST_MODELS=FOLDER [DEVICE=gpu] [MODELS=Piper] python benchmarks/starting.py [starts growth lengths]
 """
 
 import json
@@ -18,9 +18,11 @@ import peers
 import real_models as models
 from peers import Feeds
 
+DEVICE = os.environ.get("DEVICE", "cpu")
+
 
 def in_new_process(runtime: str, path: Path, feeds: Feeds, caches: str, runs: int = 0) -> dict[str, float]:
-    """Seconds from its start to the first result, its peak megabytes, and the seconds of a later run."""
+    """Seconds to the first result and to its exit, its peak megabytes, and the seconds of a later run."""
     inputs = Path(caches, "inputs.npz")
     np.savez(inputs, **feeds)
     command = [
@@ -34,16 +36,18 @@ def in_new_process(runtime: str, path: Path, feeds: Feeds, caches: str, runs: in
         repr(time.time()),
     ]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    environment |= {"XDG_CACHE_HOME": caches}
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    environment |= {"XDG_CACHE_HOME": caches, "CUDA_CACHE_PATH": f"{caches}/cuda"}
+    start = time.time()
+    found = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    return found | {"exit": time.time() - start}
 
 
 def child(runtime: str, path: str, inputs: str, runs: str, started: str) -> None:
     feeds = dict(np.load(inputs))
-    if runtime == "armpy":
+    if runtime.startswith("armpy"):
         import armpy_core as armpy
 
-        net = armpy.load(path, ["cl"], {"cl": {"device": "cpu"}})
+        net = armpy.load(path, ["cl"] if runtime == "armpy" else None, {"cl": {"device": DEVICE}})
         run = lambda: list(net.run(feeds).values())  # noqa: E731
     else:
         run = getattr(peers, runtime)(Path(path), feeds)
@@ -69,22 +73,32 @@ def compared(label: str, ours: list[dict[str, float]], theirs: list[dict[str, fl
         print(f"{label}, {field}: {a:.2f} against {b:.2f} ({a / b:.2f})")
 
 
-def warm(caches: str) -> None:
+def starts(caches: str) -> None:
+    """With empty caches, with warm ones, and from a saved network with empty ones, beside ONNX Runtime."""
+    import armpy_core as armpy
+
     cases = {
-        "ResNet-50": (models.resnet50(), models.noise("x", 1, 3, 224, 224)),
-        "MiniLM": (models.minilm(), models.tokens(1, 128)),
+        "MiniLM": lambda: (models.minilm(), models.tokens(1, 128)),
+        "Piper": lambda: (models.piper(), models.phonemes(60)),
+        "ResNet-50": lambda: (models.resnet50(), models.noise("x", 1, 3, 224, 224)),
+        "YuNet": lambda: (models.shared("yunet_n_dynamic.onnx"), models.noise("input", 1, 3, 320, 320)),
     }
-    for name, case in cases.items():
-        rounds = [
-            [in_new_process(side, *case, caches) for side in ("armpy", "onnxruntime")] for _ in range(8)
-        ]
-        compared(f"{name}, warm, beside ONNX Runtime", *zip(*rounds[1:], strict=True), "first", "megabytes")
-
-
-def cold(caches: str) -> None:
-    case = models.resnet50(), models.noise("x", 1, 3, 224, 224)
-    sides = [[in_new_process(side, *case, tempfile.mkdtemp(dir=caches))] for side in ("armpy", "tinygrad")]
-    compared("ResNet-50, cold, beside tinygrad", *sides, "first")
+    for name in os.environ.get("MODELS", ",".join(cases)).split(","):
+        path, feeds = cases[name]()
+        saved = Path(caches, "model.armpy")
+        with armpy.load(path, ["cl"], {"cl": {"device": DEVICE}}) as net:
+            net.run(feeds)
+            net.save(saved)
+        peer = [in_new_process("onnxruntime", path, feeds, caches) for _ in range(5)]
+        for runtime, label in (("armpy-default", "cold"), ("armpy", "cold, cl alone")):
+            folder = tempfile.mkdtemp(dir=caches)
+            compared(
+                f"{name}, {label}", [in_new_process(runtime, path, feeds, folder)], peer, "first", "exit"
+            )
+        warm = [in_new_process("armpy-default", path, feeds, folder) for _ in range(5)]
+        compared(f"{name}, warm", warm, peer, "first", "megabytes")
+        fresh = [in_new_process("armpy", saved, feeds, tempfile.mkdtemp(dir=caches)) for _ in range(3)]
+        compared(f"{name}, saved", fresh, peer, "first")
 
 
 def growth(caches: str) -> None:
@@ -129,6 +143,6 @@ if __name__ == "__main__":
         child(*sys.argv[2:])
     else:
         with tempfile.TemporaryDirectory() as folder:
-            for part in (warm, cold, growth, lengths):
+            for part in (starts, growth, lengths):
                 if part.__name__ in (sys.argv[1:] or [part.__name__]):
                     part(folder)

@@ -20,3 +20,10 @@ def models():
     if not folder:
         pytest.skip("set ARMPY_TEST_MODELS to the folder of real models")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def no_stand_in(request, monkeypatch):
+    """Otherwise the state of the caches would decide which backend a test sees."""
+    if not request.node.get_closest_marker("stand_in"):
+        monkeypatch.setattr("armpy_core.runtime.stand_in.StandIn.of", lambda *_: None)

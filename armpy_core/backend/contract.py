@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -21,6 +22,13 @@ Handle: TypeAlias = Any
 
 _T = TypeVar("_T")
 _PAGE = 4096
+
+# Set while another backend could serve the caller instead.
+is_impatient: ContextVar[bool] = ContextVar("is_impatient", default=False)
+
+
+class WouldCompile(BaseException):
+    """Unwinds an impatient load or run. As with Ctrl-C, no handler of errors may take it."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,14 @@ class Device:
         """Keep bytes on disk, and in the network's file if it is saved. A function is called only then."""
         if store := self._store_of_compiled_bytes:
             store.put(f"own {key}", compiled)
+
+    def before_long_compile(self) -> None:
+        """Call from a hook before compiling for a second or more, so that a stand-in may serve meanwhile.
+
+        It may raise a BaseException. Let that pass: the core then sets up again, in another thread.
+        """
+        if is_impatient.get():
+            raise WouldCompile
 
     def close(self) -> None:
         """Called once, after every allocator of the device is closed."""

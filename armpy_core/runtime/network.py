@@ -27,6 +27,7 @@ from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.opening import Settings, open_engine
 from armpy_core.runtime.pickling import pack, unpack
 from armpy_core.runtime.saving import compiled_by
+from armpy_core.runtime.stand_in import StandIn
 from armpy_core.runtime.stream import Stream
 
 # The model's content, and what its backends have compiled.
@@ -38,6 +39,8 @@ class Network:
 
     It pickles as what `save` writes, and the arguments of `load`. The copy opens its devices on first use.
     """
+
+    _stand_in: StandIn | None
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._start(settings, None)
@@ -63,9 +66,19 @@ class Network:
         """An ONNX file's `metadata_props`, or a TFLite file's description and signatures."""
         return dict(self._engine.model.metadata)
 
+    @property
+    def stand_in(self) -> str | None:
+        """The backend that serves `run` just now because the first is still compiling, or None."""
+        return stand_in.serving if (stand_in := self._stand_in) else None
+
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays."""
-        return self._engine.run(inputs)
+        engine = self._engine
+        if stand_in := self._stand_in:
+            outputs = stand_in.run(inputs, self)
+            self._stand_in = None if stand_in.is_gone else stand_in
+            return outputs
+        return engine.run(inputs)
 
     def empty(self, name: str, shape: Sequence[int] | None = None) -> Array:
         """An array for an input or output, in memory that imports best. `shape` fixes symbolic sizes."""
@@ -95,6 +108,7 @@ class Network:
 
         Arrays are imported where they can be and otherwise copied, which `copy="never"` refuses.
         """
+        wait_for_compiler(self)
         self._engine.require_open()
         return Binding(self, self._engine, inputs, {} if outputs is None else outputs, copy)
 
@@ -104,6 +118,7 @@ class Network:
         State stays on the device, and starts as zeros. A symbolic size in it is that of the same name in the
         other inputs, or else 0.
         """
+        wait_for_compiler(self)
         self._engine.require_open()
         return Stream(self, self._engine, state)
 
@@ -123,7 +138,7 @@ class Network:
         """Wait for runs in progress, close all bindings, and free the devices and the model's files."""
         holding(self._opening, setattr, self, "_closed", True)
         if self._opened:
-            self._opened.close()
+            _close(self._opened, self._stand_in)
 
     def __enter__(self) -> Self:
         return self
@@ -146,6 +161,7 @@ class Network:
     def _parts(self) -> _Parts:
         if unopened := self._unopened:
             return unopened
+        wait_for_compiler(self)
         engine = self._engine
         model = engine.model
 
@@ -159,6 +175,7 @@ class Network:
     def _start(self, settings: Settings, unopened: _Parts | None) -> None:
         self._settings, self._unopened = settings, unopened
         self._opened: Engine | None = None
+        self._stand_in = None
         self._closed = False
         self._opening: threading.Lock = threading.Lock()
 
@@ -173,12 +190,13 @@ class Network:
         return self._adopt(open_engine(model, self._settings))
 
     def _adopt(self, engine: Engine) -> Engine:
+        self._stand_in = stand_in = StandIn.of(engine, self._settings.completed_by(engine.model.saved))
         try:
-            engine.prepare()
+            stand_in.prepare(self) if stand_in else engine.prepare()
         except BaseException:
-            engine.close()
+            _close(engine, stand_in)
             raise
-        weakref.finalize(self, engine.close).atexit = False
+        weakref.finalize(self, _close, engine, stand_in).atexit = False
         # The caller may go on to change the lists and dicts that it gave to `load`.
         self._settings = self._settings.completed_by(engine.model.saved)
         self._settings = replace(
@@ -205,9 +223,22 @@ def label_of_network(network: Network) -> str:
 
 def compile_for(network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """Do ahead all that a run can do without the inputs' data. The result is the inputs as arrays."""
+    wait_for_compiler(network)
     feeds = network._engine.signature.feeds(inputs)
     network._engine.compile(feeds)
     return feeds
+
+
+def wait_for_compiler(network: Network) -> None:
+    """From now on no stand-in serves its runs."""
+    if network._engine and (stand_in := network._stand_in):
+        stand_in.wait()
+
+
+def _close(engine: Engine, stand_in: StandIn | None) -> None:
+    if stand_in:
+        stand_in.wait()
+    engine.close()
 
 
 def _empty(backend: Backend, info: TensorInfo) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from armpy_core._progress import watching
 from armpy_core.errors import InputError
 from armpy_core.graph import Array
-from armpy_core.runtime.network import Network, label_of_network
+from armpy_core.runtime.network import Network, label_of_network, wait_for_compiler
 from armpy_core.tools.samples import random_inputs
 
 Ranges: TypeAlias = Mapping[str, int | range | Sequence[int | range]]
@@ -39,6 +39,7 @@ def prepare(
     if total > _MOST_RUNS:
         raise InputError(f"these ranges need {total} runs, and {_MOST_RUNS} are the most: narrow them")
     with watching(label_of_network(network)):
+        wait_for_compiler(network)
         for done, chosen in enumerate(itertools.product(*samples.values()), 1):
             sizes = dict(zip(samples, chosen, strict=True))
             inputs = random_inputs(network, {name: [sizes[x] for x in axes[name]] for name in axes}, given)

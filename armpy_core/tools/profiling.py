@@ -14,7 +14,7 @@ from armpy_core.graph import Node
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.host_backend import HOST
-from armpy_core.runtime.network import Network
+from armpy_core.runtime.network import Network, wait_for_compiler
 from armpy_core.runtime.observer import Observer
 from armpy_core.runtime.planner import Progress
 from armpy_core.tools.observing import makers, model_names, require_runs, watched
@@ -90,6 +90,7 @@ def profile(
     """The device's time for each workload, run alone on its real data. Inputs are by default random."""
     require_runs(runs)
     inputs = random_inputs(network) if inputs is None else inputs
+    wait_for_compiler(network)
     network.run(inputs)
     whole_runs = []
     times: dict[_Task, list[list[float]]] = defaultdict(lambda: [[] for _ in range(runs)])

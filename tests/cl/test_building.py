@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from armpy_cl.device import batches, drivers, sources
+from armpy_cl.device import batches, drivers, hardware, sources, workload
 from armpy_cl.device.programs import Programs
 
 import armpy_core as armpy
@@ -65,3 +65,17 @@ def test_batches_hold_each_kernel_once(kernels, builders):
     shared = batches.shared_out(dict.fromkeys(range(kernels), ""), builders)
     assert sorted(name for batch in shared for name in batch) == list(range(kernels))
     assert all(0 < len(batch) <= batches.MOST_KERNELS for batch in shared)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_queue_is_flushed_as_it_fills_where_the_device_waits_for_that(waits, monkeypatch):
+    flushes, flusher = [], workload.flusher
+    monkeypatch.setattr(hardware.open_hardware(None, None), "waits_for_flush", waits)
+    monkeypatch.setattr(workload, "flusher", lambda queue: lambda: flushes.append(1) or flusher(queue)())
+    b = armpy.GraphBuilder()
+    y = b.input("x", X.shape)
+    for _ in range(40):
+        y = b.softmax(y, axis=1)
+    with armpy.load(b.build({"y": y}), ["cl"], {"cl": {"chains": False}}) as net:
+        np.testing.assert_allclose(net.run({"x": X})["y"], 1 / 8, rtol=1e-5)
+    assert len(flushes) == (2 if waits else 0)

@@ -12,8 +12,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caches are else
 SCRIPT = """
 import os, sys, numpy as np, armpy_core as armpy
 b = armpy.GraphBuilder()
+graph, options = b.build({"y": b.add(b.input("x", (3,)), 1)}), {"cl": {"device": "Portable"}}
 try:
-    net = armpy.load(b.build({"y": b.add(b.input("x", (3,)), 1)}), ["cl"], {"cl": {"device": "Portable"}})
+    net = armpy.load(graph, ["cl"], options)
     print(net.run({"x": np.arange(3, dtype="f")})["y"], "compiled" if "jinja2" in sys.modules else "loaded")
 except armpy.BackendError as error:
     print(error)
@@ -26,10 +27,10 @@ DAMAGE = {
 }
 
 
-def start(caches, before="", after="", **variables):
+def start(caches, before="", after="", script=SCRIPT, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "POCL_CACHE_DIR"}
     environment |= {"XDG_CACHE_HOME": str(caches), **variables}
-    command = [sys.executable, "-c", before + SCRIPT + after]
+    command = [sys.executable, "-c", before + script + after]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -113,3 +114,22 @@ def test_a_disk_that_fills_during_a_build(tmp_path):
     unchecked = "from armpy_cl.device import folders; folders.BUILD_BYTES = 1\n"
     output = output_of(start(tmp_path, before=unchecked + files_up_to(300_000)))
     assert "a kernel could not be built" in output and str(tmp_path / "armpy") in output
+
+
+def test_the_host_stands_in_once_and_the_next_process_compiles_nothing(tmp_path):
+    script = SCRIPT.replace('["cl"]', "None").replace(
+        '"compiled" if "jinja2" in sys.modules else "loaded"', "net.stand_in"
+    )
+    assert output_of(start(tmp_path, script=script)) == "[1. 2. 3.] ref"
+    assert output_of(start(tmp_path, script=script)) == "[1. 2. 3.] None"
+    assert output_of(start(tmp_path)) == LOADED
+
+
+def test_a_saved_network_compiles_nothing_with_empty_caches(warm, tmp_path):
+    saved = str(tmp_path / "model.armpy")
+    # The second network finds the kernels in memory, and must still keep them.
+    again = f"armpy.load(graph, ['cl'], options).save({saved!r})"
+    assert output_of(start(warm, after=again)) == LOADED
+    assert (
+        output_of(start(tmp_path / "empty", script=SCRIPT.replace("load(graph", f"load({saved!r}"))) == LOADED
+    )

@@ -42,6 +42,8 @@ class Hardware:
         self.alignment: int = device.mem_base_addr_align // 8
         self._largest_buffer: int = device.max_mem_alloc_size
         self.has_doubles = "cl_khr_fp64" in device.extensions.split()
+        # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
+        self.waits_for_flush = not self.is_cpu and "cl_nv_device_attribute_query" not in device.extensions
         self.programs = Programs(device, context)
 
     def prepare_probes(self, store: Device) -> None:
@@ -151,7 +153,12 @@ class Hardware:
 
     def _probe(self, file: str, store: Device | None = None) -> Batch:
         name = sources.name_of(file)
-        return self.programs.find(name, store) or self.programs.build({name: sources.plain(file)}, store)
+        if batch := self.programs.find(name, store):
+            return batch
+        # The first build of a process loads the compiler.
+        if store:
+            store.before_long_compile()
+        return self.programs.build({name: sources.plain(file)}, store)
 
     def _launcher(self, file: str, kernel: str, group_size: int) -> Launcher:
         batch = self._probe(file)

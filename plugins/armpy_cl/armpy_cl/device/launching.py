@@ -134,6 +134,11 @@ class Launcher:
             yield
 
 
+def flusher(queue: c_void_p) -> Callable[[], int]:
+    """As `Launcher.enqueuer`, for sending what is queued to the device."""
+    return partial(_library.clFlush, queue)
+
+
 def check(status: int) -> None:
     if status:
         raise BackendError(f"the driver answered {_STATUS_NAMES.get(status, status)}")

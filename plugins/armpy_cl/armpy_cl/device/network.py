@@ -22,6 +22,8 @@ from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target, ceil_power_of_two
 from armpy_core.backend import Array, Device, Node, Tensor
 
+_KERNELS_IN_A_SECOND = 4
+
 
 class Program(NamedTuple):
     program: cl.Program
@@ -99,17 +101,25 @@ class ClDevice(Device):
 
     def _build_with_upcoming(self, wanted: Launch) -> Batch:
         launches, programs = [wanted], self.hardware.programs
-        for node in [each() for each in self.upcoming.keyrefs()]:
+        nodes = list(filter(None, [each() for each in self.upcoming.keyrefs()]))
+        for node in nodes:
             # A node that cannot run says so in its turn.
             with suppress(Exception):
-                if node:
-                    del self.upcoming[node]
-                    launches += launches_of(node, self.target_of_plans)
-        texts = {}
-        for source in dict.fromkeys(launch.source for launch in launches):
-            name = self._name_of(source)
-            if source is wanted.source or not programs.find(name, self):
-                texts[name] = sources.render(source, self.hardware.compiler_of(source), unique_name=name)
+                launches += launches_of(node, self.target_of_plans)
+        names = {source: self._name_of(source) for source in dict.fromkeys(each.source for each in launches)}
+        missing = [
+            source for source in names if source is wanted.source or not programs.find(names[source], self)
+        ]
+        if len(missing) >= _KERNELS_IN_A_SECOND or any(source.template == "chain" for source in missing):
+            self.before_long_compile()
+        for node in nodes:
+            self.upcoming.pop(node, None)
+        texts = {
+            names[source]: sources.render(
+                source, self.hardware.compiler_of(source), unique_name=names[source]
+            )
+            for source in missing
+        }
 
         def pack_weights() -> None:
             for memory in (memory for launch in launches for memory in launch.buffers):

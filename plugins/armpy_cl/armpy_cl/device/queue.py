@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 _ROOMY_BYTES = 1 << 20
+_LAUNCHES_PER_FLUSH = 16
 
 
 class Queue(Allocator):
@@ -28,6 +29,7 @@ class Queue(Allocator):
         # Launches are aimed at this, so they follow when a failed queue is replaced.
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
+        self._launches = 0
         self._scratch: dict[int, cl.Buffer] = {}
 
     def allocate(self, nbytes: int) -> cl.Buffer:
@@ -81,6 +83,12 @@ class Queue(Allocator):
             size = room if roomy else nbytes
             self._scratch[number] = cl.Buffer(self.hardware.context, cl.mem_flags.READ_WRITE, size)
         return self._scratch[number]
+
+    def is_due_for_flush(self, launches: int) -> bool:
+        """Asked once for each new workload. They run in the order in which they are made."""
+        before, self._launches = self._launches, self._launches + launches
+        is_due = self._launches // _LAUNCHES_PER_FLUSH > before // _LAUNCHES_PER_FLUSH
+        return is_due and self.hardware.waits_for_flush
 
     def measure(self, workload: Workload) -> float:
         self.finish()

@@ -29,7 +29,7 @@ class Compiler(NamedTuple):
 
 def name_of(label: str, *inputs: object) -> str:
     """A kernel's name, which stands for its text. It needs no Jinja, which would slow a warm start."""
-    return f"{label}_{hashlib.sha256(_package_digest() + repr(inputs).encode()).hexdigest()[:32]}"
+    return f"{label}_{hashlib.sha256(_templates_digest() + repr(inputs).encode()).hexdigest()[:32]}"
 
 
 def render(source: Source, compiler: Compiler, **more: object) -> str:
@@ -43,10 +43,9 @@ def plain(name: str) -> str:
 
 
 @cache
-def _package_digest() -> bytes:
-    """The version alone would not tell of edits to a checkout."""
-    patterns = ("templates/*", "codegen/*.py", "device/sources.py", "device/batches.py")
-    paths = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+def _templates_digest() -> bytes:
+    """The store's keys tell of edits to the Python files alone."""
+    paths = sorted((_PACKAGE / "templates").iterdir())
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
-from armpy_cl.device.launching import Launcher, check
+from armpy_cl.device.launching import Launcher, check, flusher
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
 from armpy_cl.kernels import launches_of
@@ -36,7 +36,13 @@ class Compiled(NamedTuple):
 
 
 class KernelWorkload(Workload):
-    def __init__(self, queue: Queue, compiled: Sequence[Compiled], handles: Sequence[cl.Buffer]) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        compiled: Sequence[Compiled],
+        handles: Sequence[cl.Buffer],
+        flushes: bool | None = None,
+    ) -> None:
         self.compiled = compiled
         self._queue = queue
         self._handles = handles  # A kernel does not keep its buffers alive.
@@ -55,10 +61,13 @@ class KernelWorkload(Workload):
         ]
         self._resizers: list[Callable[[Sizes], None]] = []
         self._enqueuers = [launcher.enqueuer(queue.pointer) for launcher in self._launchers]
+        self._flushes = queue.is_due_for_flush(len(compiled)) if flushes is None else flushes
+        if self._flushes:
+            self._enqueuers.append(flusher(queue.pointer))
 
     def reconfigured(self, handles: Sequence[cl.Buffer]) -> KernelWorkload:
         """Kernel objects of its own leave this workload's arguments as they are."""
-        return KernelWorkload(self._queue, self.compiled, handles)
+        return KernelWorkload(self._queue, self.compiled, handles, self._flushes)
 
     def resize(self, sizes: Sizes) -> None:
         if not self._resizers:

@@ -1,0 +1,168 @@
+"""Serves a network's first runs on the host, while a faster backend compiles in another thread."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from armpy_core import _progress
+from armpy_core.backend.contract import WouldCompile, is_impatient
+from armpy_core.backend.locking import holding
+from armpy_core.errors import ArmpyError
+from armpy_core.graph import Array
+from armpy_core.runtime.engine import Engine
+from armpy_core.runtime.execution import Action, Execution
+from armpy_core.runtime.observer import Observer, current_observer
+from armpy_core.runtime.opening import Settings, open_engine
+
+_T = TypeVar("_T")
+_log = logging.getLogger("armpy")
+
+
+class _Overtaken(BaseException):
+    """The backend is ready, and will be quicker than the rest of the stand-in's run."""
+
+
+class _Race(Observer):
+    def __init__(self, compiler: threading.Thread) -> None:
+        self._compiler = compiler
+
+    def perform(self, execution: Execution, action: Action) -> None:
+        if not self._compiler.is_alive():
+            raise _Overtaken
+        action.call()
+
+
+class StandIn:
+    """Its time is over once `engine` has done a whole run, or anything has gone wrong.
+
+    Errors are never its to raise: the engine meets them again, as it would have without it.
+    """
+
+    def __init__(self, engine: Engine, settings: Settings, name: str) -> None:
+        self.is_over = False
+        self._engine, self._name = engine, name
+        self._settings = replace(settings, backends=[name], outputs=None)
+        self._host: Engine | None = None
+        self._compiler: threading.Thread | None = None
+        self._starting = threading.RLock()
+
+    @classmethod
+    def of(cls, engine: Engine, settings: Settings) -> StandIn | None:
+        """None unless the choice of backends is armpy's, and one of them works on the host node by node.
+
+        State that a network keeps lies with one backend, and a caller's `progress` expects its own thread.
+        """
+        best, *others = engine.backends
+        hosts = [backend for backend in others if backend.on_host and not backend.is_engine]
+        are_named = settings.backends or os.environ.get("ARMPY_BACKENDS")
+        has_progress = engine.planner.progress is not _progress.count
+        if are_named or best.on_host or not hosts or engine.hidden_state or has_progress:
+            return None
+        return cls(engine, settings, hosts[0].name)
+
+    @property
+    def serving(self) -> str | None:
+        """The name of its backend, if that would serve a run now."""
+        return self._name if not self.is_over and self._compiler and self._compiler.is_alive() else None
+
+    @property
+    def is_gone(self) -> bool:
+        return self.is_over and not self._host
+
+    def prepare(self, owner: object) -> None:
+        """As `Engine.prepare`. The compiling thread keeps `owner` alive, whose end would wait for it."""
+        with suppress(WouldCompile):
+            return _within(is_impatient, True, self._engine.prepare)
+        if self._start(self._engine.prepare, owner) and self._host:
+            self._engine.model = replace(
+                self._engine.model, outputs=self._host.model.outputs, unranked=self._host.model.unranked
+            )
+        else:
+            self.wait()
+            self._engine.prepare()
+
+    def run(self, inputs: Mapping[str, Any], owner: object) -> dict[str, Array]:
+        engine = self._engine
+        engine.require_open()
+        # A tool that observes a run wants to see the backends that users get in the end.
+        while not (self.is_over or current_observer.get()):
+            if not self.serving:
+                with suppress(WouldCompile):
+                    outputs = _within(is_impatient, True, lambda: engine.run(inputs))
+                    self.wait()
+                    return outputs
+                feeds = {name: x.copy() for name, x in engine.signature.feeds(inputs).items()}
+                self._start(lambda: self._whole_run(feeds), owner)  # noqa: B023
+            if (host := self._host) and (compiler := self._compiler):
+                try:
+                    return _within(current_observer, _Race(compiler), lambda: host.run(inputs))
+                except _Overtaken:
+                    continue
+                except ArmpyError:
+                    pass
+            break
+        self.wait()
+        return engine.run(inputs)
+
+    def wait(self) -> None:
+        """End its time, and return when nothing compiles any more."""
+        if self._engine.is_forked:
+            return
+        holding(self._starting, setattr, self, "is_over", True)
+        compiler = self._compiler
+        if compiler and compiler.is_alive() and compiler is not threading.current_thread():
+            with _progress.watching(self._engine.model.label):
+                compiler.join()
+        if host := self._host:
+            host.close()
+            self._host = None
+
+    def _whole_run(self, feeds: Mapping[str, Array]) -> None:
+        """Only a run finds the stages that depend on data."""
+        self._engine.run(feeds)
+        self.is_over = True
+
+    def _start(self, work: Callable[[], object], owner: object) -> bool:
+        return holding(self._starting, self._start_once, work, owner)
+
+    def _start_once(self, work: Callable[[], object], owner: object) -> bool:
+        if self.is_over or self.serving:
+            return not self.is_over
+        try:
+            if not self._host:
+                self._host = open_engine(
+                    replace(self._engine.model, close=lambda: None, saved=None), self._settings
+                )
+                self._host.prepare()
+            # It is no daemon, so that a short program still leaves the kernels for the next one.
+            compiler = threading.Thread(target=self._compile, args=(work, owner), name="armpy compiler")
+            self._compiler = compiler
+            compiler.start()
+        except (ArmpyError, RuntimeError) as error:
+            _log.info("%s cannot stand in, so runs wait for the compiler: %s", self._name, error)
+            self.is_over = True
+            return False
+        _log.info("%s serves runs while %s compiles", self._name, self._engine.backends[0].name)
+        return True
+
+    def _compile(self, work: Callable[[], object], _owner: object) -> None:
+        # The program goes on meanwhile, and may print.
+        _progress.present.may_draw = False
+        try:
+            work()
+        except Exception as error:
+            _log.info("compiling has failed, and the next run will try again: %s", error)
+            self.is_over = True
+
+
+def _within(variable: ContextVar[Any], value: object, work: Callable[[], _T]) -> _T:
+    context = copy_context()
+    context.run(variable.set, value)
+    return context.run(work)
