@@ -124,12 +124,12 @@ class Subgraph:
     def invoke(self) -> None:
         if not (self._is_allocated and self._network):
             raise BadCall("the tensors have no memory yet: call allocate_tensors() first")
-        self._use.runs += 1
         resources = self._own_resources()
         # An assignment may have given a variable another shape.
         if any(x.shape != self._network.inputs[name].shape for name, x in resources.items()):
             self._load(self._input_shapes())
         results = self._network.run({name: self._arrays[i] for name, i in self.inputs.items()} | resources)
+        self._use.count_run(self._network)
         self._resources.update((name, results[later]) for name, later in self._next_values.items())
         for name, i in self._results.items():
             self._arrays[i], self._shapes[i] = results[name], results[name].shape

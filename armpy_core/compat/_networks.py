@@ -45,6 +45,14 @@ class Use:
     label: str
     backends: Mapping[str, str] = field(default_factory=dict)
     runs: int = 0
+    runs_by_stand_in: int = 0
+    stand_in: str = ""
+
+    def count_run(self, network: Network) -> None:
+        """Call after each. A stand-in that is still serving has served this one."""
+        self.runs += 1
+        if stand_in := network.stand_in:
+            self.stand_in, self.runs_by_stand_in = stand_in, self.runs_by_stand_in + 1
 
 
 # One for each call of `install` that is not yet undone. The last counts.

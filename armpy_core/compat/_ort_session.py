@@ -83,11 +83,12 @@ class InferenceSession:
         feeds = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
         for name in output_names or ():
             self._require_output(name)
-        self._begin_run(run_options)
+        _stop_if_asked(run_options)
         try:
             results = self.network.run(feeds)
         except ArmpyError as error:
             raise errors.translated(error, errors.RuntimeException) from error.__cause__
+        self._use.count_run(self.network)
         return [results[name] for name in output_names or self._output_names]
 
     def run_async(
@@ -125,8 +126,9 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        self._begin_run(run_options)
+        _stop_if_asked(run_options)
         iobinding._run(self.network)
+        self._use.count_run(self.network)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(name, info) for name, info in self.network.inputs.items()]
@@ -205,11 +207,6 @@ class InferenceSession:
         self._use.backends = network.backends
         return network
 
-    def _begin_run(self, run_options: RunOptions | None) -> None:
-        if run_options is not None and run_options.terminate:
-            raise errors.Fail("the run did not begin, because its options have terminate set")
-        self._use.runs += 1
-
     def _require_input(self, name: str) -> None:
         if name not in self._input_names:
             raise errors.InvalidArgument(f"the model has no input {name!r}, only {list(self.network.inputs)}")
@@ -217,6 +214,11 @@ class InferenceSession:
     def _require_output(self, name: str) -> None:
         if name not in self._output_names:
             raise errors.InvalidArgument(f"the model has no output {name!r}, only {self._output_names}")
+
+
+def _stop_if_asked(run_options: RunOptions | None) -> None:
+    if run_options is not None and run_options.terminate:
+        raise errors.Fail("the run did not begin, because its options have terminate set")
 
 
 @cache

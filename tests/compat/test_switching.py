@@ -143,6 +143,19 @@ def test_exec_runs_a_script_and_says_what_ran_where(python):
     ]
 
 
+def test_exec_says_which_runs_a_stand_in_served(python):
+    program = """
+        import armpy_core, onnxruntime
+        session = onnxruntime.InferenceSession("m.onnx")
+        for serving in ("early", "early", None):
+            armpy_core.Network.stand_in = serving
+            session.run(None, {"x": [1]})
+    """
+    first, second = python(program, "-m", "armpy_core", "exec", "-b", "ref", "program.py").stderr.splitlines()
+    assert first == "armpy: m.onnx: 2 runs on early, standing in during compiling"
+    assert second.startswith("armpy: m.onnx: 1 run on ref")
+
+
 def test_exec_runs_a_module_and_leaves_its_errors_to_python(python):
     program = "import sys, onnxruntime\nprint(sys.argv[1:])\nonnxruntime.InferenceSession('absent.onnx')"
     finished = python(program, "-m", "armpy_core", "exec", "-b", "ref", "-m", "program", "-m", code=1)
