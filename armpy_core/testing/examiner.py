@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import TypeAlias
 
@@ -45,7 +45,19 @@ class Examiner:
         self.backend = self._opened()
         self.checked: Counter[str] = Counter()
         self._kinds_met: set[frozenset[str]] = set()
+        self._upcoming: list[Plan] = []
         self._shrunk = 0
+
+    def look_ahead(self, graphs: Iterable[Graph]) -> None:
+        """Plan graphs that are to come, since a backend may compile all that it has planned at once."""
+        self._upcoming = []
+        # An engine compiles as it plans, and a crash there must come after its case is named.
+        for graph in () if self.backend.is_engine else graphs:
+            # `examine` meets the same error again, and reports it.
+            with suppress(Exception):
+                self._upcoming.append(Plan(graph, [self.backend]))
+                if self.backend.info.resizes:
+                    self._upcoming.append(Plan(SymbolicCase(graph).graph, [self.backend]))
 
     def examine(self, example: Example, resize: bool = True) -> Failure | str | None:
         """The first fault; or the backend's reason for declining; or None if all is right."""
@@ -100,6 +112,7 @@ class Examiner:
         return f"{failure.detail}\nshrunk: {details[-1]}" if details else failure.detail
 
     def close(self) -> None:
+        self._upcoming = []
         self._closing.close()
 
     def _opened(self) -> Backend:

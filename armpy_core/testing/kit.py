@@ -19,6 +19,8 @@ from armpy_core.testing.report import Report, Result, report_of
 from armpy_core.testing.tolerance import Tolerance
 from armpy_core.testing.variants import Example
 
+_LOOK_AHEAD = 24
+
 
 def check(
     backend: str | object,
@@ -45,6 +47,9 @@ def check(
         for done, name in enumerate(names):
             if progress:
                 progress(name, done, len(names))
+            if not done % _LOOK_AHEAD:
+                coming = names[done : done + _LOOK_AHEAD]
+                runner.examiner.look_ahead(load_case(each, precision)[0] for each in coming)
             results.append(runner.run(name))
         results.sort(key=lambda result: _elements(result.name) if result.fault else 0)
         results = [runner.shrunk(result) for result in results]

@@ -2,11 +2,10 @@
 
 import pytest
 
-from armpy_core.testing import check
+from armpy_core.testing import check, load_case
 from armpy_core.testing.cases import select
 
 SCHEDULES = ["cpu", "gpu"]
-PRECISIONS = ["float32", "float16"]
 PARTS = 24
 
 
@@ -31,6 +30,13 @@ def test_cl_passes_a_sample(schedule):
     assert report.checked["resizes"] and report.checked["foreign imports"]
 
 
+def has_float32(case):
+    """The precision changes nothing for any other."""
+    return any(
+        x.dtype == "float32" for node in load_case(case)[0].nodes for x in (*node.inputs, *node.outputs)
+    )
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("schedule", SCHEDULES)
@@ -38,5 +44,6 @@ def test_cl_passes_every_case(schedule, part):
     """Compiling is nearly all the cost. Neighbouring cases and the two precisions share programs."""
     names = select()
     names = names[part * len(names) // PARTS : (part + 1) * len(names) // PARTS]
-    for precision in PRECISIONS:
-        require_pass(check("cl", {"schedule": schedule}, precision, keywords=names))
+    require_pass(check("cl", {"schedule": schedule}, keywords=names))
+    if halved := list(filter(has_float32, names)):
+        require_pass(check("cl", {"schedule": schedule}, "float16", keywords=halved))
