@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -21,7 +21,7 @@ from armpy_core.runtime.plan import Plan
 from armpy_core.testing.bench import Bench, Task
 from armpy_core.testing.engines import try_compiled_bytes
 from armpy_core.testing.expected import Range
-from armpy_core.testing.faults import Failure, Fault, as_failure, difference, listing
+from armpy_core.testing.faults import Failure, Fault, as_failure, blamed_on, difference, listing
 from armpy_core.testing.leaks import find_leaks
 from armpy_core.testing.resizing import SymbolicCase, try_sizes
 from armpy_core.testing.shrinking import shrink
@@ -67,7 +67,7 @@ class Examiner:
                 plan = Plan(graph, [self.backend])
             except UnsupportedError:
                 return self._refusal(graph)
-            self._run_each_node(plan, inputs, Sizes())
+            _node_by_node(plan, inputs, Sizes(), partial(self.run_node, self.backend))
             if len(graph.nodes) > 1 or [node for _, node in plan.steps] != list(graph.nodes):
                 self._run_whole(plan, inputs)
             if resize and self.backend.info.resizes and not self.backend.is_engine:
@@ -138,19 +138,11 @@ class Examiner:
     def _task(self, node: Node, values: Mapping[Tensor, Array], sizes: Sizes) -> Task:
         return Task(sizes, values, self._allowed(example_of(node, values, sizes)))
 
-    def _run_each_node(
-        self, plan: Plan, inputs: Mapping[str, Array], sizes: Sizes
-    ) -> list[dict[Tensor, Array]]:
-        """Each node gets what the backend computed before it, so that a fault is found where it is made."""
-        computed, operands = {x: inputs[name] for name, x in plan.graph.inputs.items()}, []
-        for _, node in plan.steps:
-            values = {
-                x: x.value if x.is_constant else computed[plan.root(x)].reshape(sizes[x.shape])
-                for x in node.inputs
-            }
-            computed.update(zip(node.outputs, self.run_node(self.backend, node, values, sizes), strict=True))
-            operands.append(values)
-        return operands
+    def _run_once(self, node: Node, values: Mapping[Tensor, Array], sizes: Sizes) -> list[Array]:
+        with _in_node(node, values), Bench(self.backend, node) as bench:
+            task = self._task(node, values, sizes)
+            memory = bench.memory(bench.allocated, task)
+            return bench.run(bench.create(memory), memory, task, bench.wrong_values)
 
     def _run_whole(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         """As a network runs it: all work is queued at once, and tensors share memory."""
@@ -171,10 +163,8 @@ class Examiner:
         except UnsupportedError:
             self._refusal(case.graph)
             return
-        try:
-            operands = self._run_each_node(plan, inputs, case.planned)
-        except Failure as failure:
-            raise Failure(Fault.WRONG_RESIZE, f"with symbolic sizes, {failure}") from failure
+        with blamed_on(Fault.WRONG_RESIZE, "with symbolic sizes"):
+            operands = _node_by_node(plan, inputs, case.planned, self._run_once)
         if not (others := list(case.other_sizes())):
             return
         for (_, node), values in zip(plan.steps, operands, strict=True):
@@ -183,6 +173,21 @@ class Examiner:
                     tasks = [self._task(node, _refilled(values, s), s) for s in (case.planned, *others)]
                     try_sizes(bench, tasks)
                 self.checked["resizes"] += len(others)
+
+
+def _node_by_node(
+    plan: Plan, inputs: Mapping[str, Array], sizes: Sizes, run: Callable[..., list[Array]]
+) -> list[dict[Tensor, Array]]:
+    """Each node's operands. They are what the backend computed, so that a fault is found where it is made."""
+    computed, operands = {x: inputs[name] for name, x in plan.graph.inputs.items()}, []
+    for _, node in plan.steps:
+        values = {
+            x: x.value if x.is_constant else computed[plan.root(x)].reshape(sizes[x.shape])
+            for x in node.inputs
+        }
+        computed.update(zip(node.outputs, run(node, values, sizes), strict=True))
+        operands.append(values)
+    return operands
 
 
 def _refilled(values: Mapping[Tensor, Array], sizes: Sizes) -> dict[Tensor, Array]:

@@ -60,10 +60,10 @@ class SymbolicCase:
 
 
 def try_sizes(bench: Bench, tasks: Sequence[Task]) -> None:
-    """One workload goes through all the tasks. A reconfigured one then has sizes of its own."""
+    """One workload does all the tasks, the planned first one last. A reconfigured one has its own sizes."""
     memory = bench.memory(bench.allocated, *tasks)
     workload = bench.create(memory)
-    for task in (*tasks, tasks[0]):
+    for task in (*tasks[1:], tasks[0]):
         with blamed_on(
             Fault.WRONG_RESIZE, f"at {_shapes(bench, task)}, planned for {_shapes(bench, tasks[0])}"
         ):

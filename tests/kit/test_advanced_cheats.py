@@ -46,7 +46,7 @@ def test_a_right_backend_passes(backend, met):
         (advanced.TrustsTheType(), Fault.WRONG_FOREIGN, "float32 as int32"),
         (advanced.CopiesForeign(), Fault.WRONG_FOREIGN, "33 of 33"),
         (advanced.CountsRegionsInElements(), Fault.WRONG_FOREIGN, "would miss overlaps"),
-        (advanced.ResizesOnce(), Fault.WRONG_RESIZE, "at [16], [16], planned for [33], [33]"),
+        (advanced.ResizesOnce(), Fault.WRONG_RESIZE, "at [50], [50], planned for [33], [33]"),
         (advanced.SharesSizes(), Fault.WRONG_RESIZE, "after a reconfigured workload"),
         (advanced.Copies(shift=-4), Fault.WRONG_COPY, "132 bytes"),
         (advanced.KeepsProgramsInTheDevice(), Fault.WRONG_RELOAD, "armpy_load"),

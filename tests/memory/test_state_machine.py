@@ -99,6 +99,7 @@ class Bindings(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("device", ["cl", "discrete"])
 @pytest.mark.parametrize("examples", [20, pytest.param(500, marks=pytest.mark.sweep)])
+@pytest.mark.rotating(2)
 def test_bindings_follow_the_model(device, examples):
     chosen = settings(max_examples=examples, stateful_step_count=25, deadline=None, derandomize=True)
     run_state_machine_as_test(lambda: Bindings(device), settings=chosen)

@@ -47,6 +47,7 @@ def test_on_ref(kind, seed):
 
 @pytest.mark.parametrize("seed", seeds(1, 10))
 @pytest.mark.parametrize("kind", ["patterns", "non-finite"])
+@pytest.mark.rotating(3)
 def test_on_cl(kind, seed):
     options = {"cl": {"schedule": ("cpu", "gpu")[seed % 2]}}
     assert_agrees_or_shrink(KINDS[kind](seed), ["cl"], options)

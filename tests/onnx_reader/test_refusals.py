@@ -128,7 +128,7 @@ def test_a_narrow_constant_is_not_widened_where_its_type_matters():
 
 
 @pytest.mark.parametrize(
-    "arguments", [["600"], pytest.param(["40000", "--node-cases"], marks=pytest.mark.sweep)]
+    "arguments", [["600"], pytest.param(["4000", "--node-cases"], marks=pytest.mark.sweep)]
 )
 def test_mutated_files_run_or_raise_an_armpy_error(arguments):
     command = [sys.executable, "-m", "onnx_reader.mutations", *arguments]

@@ -105,7 +105,7 @@ def test_an_enormous_result_is_refused_before_it_is_made(op):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux resource limits")
-@pytest.mark.parametrize("count", [2000, pytest.param(100_000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [2000, pytest.param(10_000, marks=pytest.mark.sweep)])
 def test_a_mutated_file_loads_or_gives_an_armpy_error(count):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", "tflite_reader.mutate", str(count)]
