@@ -1,0 +1,23 @@
+"""What every template must keep to, whatever the driver at hand forgives."""
+
+import re
+from pathlib import Path
+
+import armpy_cl
+import pytest
+
+TEMPLATES = sorted((Path(armpy_cl.__file__).parent / "templates").rglob("*.cl*"))
+# OpenCL C reserves these without defining them, or defines them only from version 2.0 on.
+RESERVED = re.compile(
+    r"\b(?:quad\d*|bool\d+|complex|imaginary|(?:float|double)\d+x\d+|long long|long double|ulong long"
+    r"|pipe|generic|uniform|queue_t|ndrange_t|clk_event_t|reserve_id_t)\b"
+)
+
+
+def code_of(path):
+    return re.sub(r"\{#.*?#\}|//[^\n]*", "", path.read_text("utf-8"), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
+def test_no_reserved_word(path):
+    assert not RESERVED.findall(code_of(path))
