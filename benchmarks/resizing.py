@@ -67,12 +67,12 @@ NEW_SIZES: dict[str, tuple[Callable[[], Path], Callable[[int], Feeds], Iterable[
 }
 # The file, the state, and one frame.
 STREAMS = {
-    "GTCRN frame": (
+    "GTCRN, streamed": (
         "gtcrn_simple.onnx",
         {f"{name}_cache": f"{name}_cache_out" for name in ("conv", "tra", "inter")},
         models.noise("mix", 1, 257, 1, 2),
     ),
-    "Silero frame": (
+    "Silero, streamed": (
         "silero_vad.onnx",
         {"state": "stateN"},
         models.noise("input", 1, 576) | {"sr": np.array(16000)},

@@ -27,6 +27,7 @@ class Submissions:
         self._unfinished: dict[Future[Any], Callable[[], Any]] = {}
         self._turn = threading.Lock()
         self._bell: SimpleQueue[bool] = SimpleQueue()
+        self._is_closed = False
         self._worker: threading.Thread | None = None
 
     def submit(self, job: Callable[[], Any]) -> Future[Any]:
@@ -37,6 +38,8 @@ class Submissions:
             self._worker.start()
         self._unfinished[future] = job
         self._bell.put(True)
+        if self._is_closed:  # Since a moment ago, and the worker may have left.
+            self.catch_up()
         return future
 
     def catch_up(self) -> None:
@@ -51,6 +54,7 @@ class Submissions:
         done.get()
 
     def close(self) -> None:
+        self._is_closed = True
         self._bell.put(False)
 
     def _work(self) -> None:

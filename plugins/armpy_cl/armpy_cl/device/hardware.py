@@ -75,9 +75,9 @@ class Hardware:
             has_vnni=lambda: self.has_vnni,
         )
 
-    def compiler_of(self, source: Source) -> sources.Compiler:
+    def compiler_of(self, source: Source, target: Target) -> sources.Compiler:
         """Only programs that would use VNNI pay for its probe."""
-        return self.compiler._replace(has_vnni=("shorts", True) in source.settings and self.has_vnni)
+        return self.compiler._replace(has_vnni=("shorts", True) in source.settings and target.has_vnni())
 
     def holds(self, tensor: Tensor) -> bool:
         """Whether it fits one buffer. Kernels index with ints, and need room above the last element."""
@@ -129,7 +129,23 @@ class Hardware:
     @cached_property
     def has_vnni(self) -> bool:
         """Whether the processor has integer dot products, which its compiler may not target."""
-        return "vnni" in self._traits and bool(self._answer("probe", "vnni", np.zeros(1, np.int32), 1)[0])
+        try:
+            return self._may_have_vnni and bool(
+                self._answer("probe_vnni", "probe", np.zeros(1, np.int32), 1)[0]
+            )
+        except BackendError:
+            return False
+
+    def has_vnni_for(self, store: Device) -> bool:
+        """The same, with its probe from a network's store, which also remembers a failed build."""
+        if not self._may_have_vnni or store.stored("no inline assembly"):
+            return False
+        try:
+            self._probe("probe_vnni", store)
+        except BackendError:
+            store.store("no inline assembly", b"1")
+            return False
+        return self.has_vnni
 
     def _answer(self, file: str, kernel: str, values: Array, group_size: int) -> Array:
         """What one work-group of a probe leaves in a copy of `values`."""
@@ -172,6 +188,10 @@ class Hardware:
     @property
     def _vector_unit(self) -> str | None:
         return next((name for name in _VECTOR_UNITS if name in self._traits), None)
+
+    @property
+    def _may_have_vnni(self) -> bool:
+        return self._vector_unit == "avx512"
 
     @property
     def _is_from_ampere_on(self) -> bool:

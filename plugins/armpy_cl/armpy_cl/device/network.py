@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +55,8 @@ class ClDevice(Device):
     def target(self) -> Target:
         """Probes are programs, so they wait for the store, which comes after opening."""
         self.hardware.prepare_probes(self)
-        return self._choose(self.hardware.target)
+        has_vnni = cache(partial(self.hardware.has_vnni_for, weakref.proxy(self)))
+        return self._choose(replace(self.hardware.target, has_vnni=has_vnni))
 
     @cached_property
     def target_of_plans(self) -> Target:
@@ -97,7 +98,7 @@ class ClDevice(Device):
         super().close()
 
     def _name_of(self, source: Source) -> str:
-        return sources.name_of(source.template, source, self.hardware.compiler_of(source))
+        return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
 
     def _build_with_upcoming(self, wanted: Launch) -> Batch:
         launches, programs = [wanted], self.hardware.programs
@@ -116,7 +117,7 @@ class ClDevice(Device):
             self.upcoming.pop(node, None)
         texts = {
             names[source]: sources.render(
-                source, self.hardware.compiler_of(source), unique_name=names[source]
+                source, self.hardware.compiler_of(source, self.target), unique_name=names[source]
             )
             for source in missing
         }

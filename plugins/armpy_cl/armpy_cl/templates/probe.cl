@@ -1,11 +1,6 @@
 // The compiler's macros tell what it targets, where the device's properties may not. Names carry the answers.
 #if defined(__AVX512BW__)
 kernel void avx512() {}
-kernel void vnni(global int *answer) {
-    uint a = 7, b, c = 0, d;
-    __asm__("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
-    *answer = c >> 11 & 1;
-}
 #elif defined(__AVX2__)
 kernel void avx2() {}
 #elif defined(__SSE2__)
