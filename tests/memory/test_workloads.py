@@ -110,6 +110,7 @@ def test_unary_operators_at_lengths_that_fill_no_vector(backend, op, lengths):
         for count in (2, 3, 4, 9, 40)
     ],
 )
+@pytest.mark.rotating(5)
 def test_concatenation(backend, axis, count):
     b = armpy.GraphBuilder()
     shapes = [[1 + i % 3 if each == axis else 3 for each in range(5)] for i in range(count)]

@@ -69,6 +69,7 @@ def assert_reuse_is_exact(choice, seed, caplog):
 @pytest.mark.parametrize(
     "seed", [*range(60), *(pytest.param(i, marks=pytest.mark.sweep) for i in range(60, 600))]
 )
+@pytest.mark.rotating(3)
 def test_a_reused_plan_equals_a_fresh_one_on_ref(seed, caplog):
     assert_reuse_is_exact("ref", seed, caplog)
 
@@ -77,6 +78,7 @@ def test_a_reused_plan_equals_a_fresh_one_on_ref(seed, caplog):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(i, marks=pytest.mark.sweep) for i in range(4, 24))]
 )
+@pytest.mark.rotating(5)
 def test_a_reused_plan_equals_a_fresh_one_on_cl(schedule, seed, caplog):
     assert_reuse_is_exact(schedule, seed, caplog)
 
