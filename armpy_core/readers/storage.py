@@ -19,6 +19,9 @@ from armpy_core.readers.model import Files
 
 Buffer: TypeAlias = bytes | mmap.mmap
 
+_WORTH_ALIGNING = 1 << 16
+_ALIGNMENT = 128
+
 
 class Storage(Protocol):
     """A file may lie within a larger one, from `start` on. Offsets count from the larger one's beginning."""
@@ -86,7 +89,7 @@ class FileStorage:
         self.size = self._opened_as[0]
 
     def read(self, offset: int, size: int) -> Array:
-        data = np.empty(size, np.uint8)
+        data = _for_any_device(size) if size >= _WORTH_ALIGNING else np.empty(size, np.uint8)
         with self._reading:
             self._file.seek(offset)
             count = self._file.readinto(data.data)
@@ -127,3 +130,9 @@ class FileStorage:
     def _version(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
+
+
+def _for_any_device(size: int) -> Array:
+    """Bytes so aligned that a driver for the CPU can work in them, without a copy."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]

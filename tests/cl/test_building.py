@@ -1,12 +1,15 @@
 """A plan's kernels are built together, and kept for saved networks."""
 
+from contextlib import closing
+
 import numpy as np
 import pyopencl as cl
 import pytest
-from armpy_cl.device import batches, drivers, hardware, sources, workload
+from armpy_cl.device import batches, drivers, hardware, network, sources, workload
 from armpy_cl.device.programs import Programs
 
 import armpy_core as armpy
+from armpy_core.readers.storage import FileStorage
 
 X = np.linspace(-1, 1, 64, dtype=np.float32).reshape(8, 8)
 
@@ -79,3 +82,14 @@ def test_a_queue_is_flushed_as_it_fills_where_the_device_waits_for_that(waits, m
     with armpy.load(b.build({"y": y}), ["cl"], {"cl": {"chains": False}}) as net:
         np.testing.assert_allclose(net.run({"x": X})["y"], 1 / 8, rtol=1e-5)
     assert len(flushes) == (2 if waits else 0)
+
+
+def test_weights_from_a_file_are_not_copied_again_unless_they_are_a_part(tmp_path):
+    values = np.arange(1 << 16, dtype=np.float32)
+    values.tofile(tmp_path / "weights")
+    with closing(FileStorage(tmp_path / "weights")) as storage:
+        read = storage.read(0, values.nbytes).view(np.float32)
+    assert network._aligned(read, read.dtype, 128) is read
+    for other, dtype in ((read[:64], np.float32), (read[::-1], np.float32), (read, np.float64)):
+        copy = network._aligned(other, np.dtype(dtype), 128)
+        assert (copy == other).all() and not np.shares_memory(copy, read) and not copy.ctypes.data % 128

@@ -135,8 +135,18 @@ class ClDevice(Device):
             data = np.ascontiguousarray(value, dtype)
             return cl.Buffer(hardware.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
         # A CPU driver works in this memory, so the one copy that arranges the value is the only one.
-        nbytes = value.size * dtype.itemsize
-        memory = np.empty(nbytes + hardware.alignment, np.uint8)
-        data = memory[-memory.ctypes.data % hardware.alignment :][:nbytes].view(dtype).reshape(value.shape)
-        data[...] = value
+        data = _aligned(value, dtype, hardware.alignment)
         return cl.Buffer(hardware.context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)
+
+
+def _aligned(value: Array, dtype: np.dtype[Any], alignment: int) -> Array:
+    """The value itself if it will do, and keeps no larger array alive."""
+    value = np.asarray(value)
+    nbytes, whole = value.size * dtype.itemsize, value if value.base is None else value.base
+    is_all = isinstance(whole, np.ndarray) and whole.flags.owndata and whole.nbytes <= nbytes + alignment
+    if is_all and value.dtype == dtype and value.flags.c_contiguous and not value.ctypes.data % alignment:
+        return value
+    memory = np.empty(nbytes + alignment, np.uint8)
+    data = memory[-memory.ctypes.data % alignment :][:nbytes].view(dtype).reshape(value.shape)
+    data[...] = value
+    return data
