@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from armpy_core import _progress
 from armpy_core.backend.contract import WouldCompile, is_impatient
 from armpy_core.backend.locking import holding
-from armpy_core.errors import ArmpyError
+from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array
 from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.execution import Action, Execution
@@ -42,7 +42,7 @@ class _Race(Observer):
 class StandIn:
     """Its time is over once `engine` has done a whole run, or anything has gone wrong.
 
-    Errors are never its to raise: the engine meets them again, as it would have without it.
+    Of errors it raises only the caller's. The engine meets the others again, as it would have without it.
     """
 
     def __init__(self, engine: Engine, settings: Settings, name: str) -> None:
@@ -105,6 +105,8 @@ class StandIn:
                     return _within(current_observer, _Race(compiler), lambda: host.run(inputs))
                 except _Overtaken:
                     continue
+                except InputError:
+                    raise
                 except ArmpyError:
                     pass
             break

@@ -78,9 +78,9 @@ def model(request):
 def test_the_host_serves_until_the_device_is_ready(model, compiler):
     with armpy.load(model) as net:
         assert not compiler.serves(net) and not compiler.serves(net)
-        assert net.stand_in == "ref" and next(iter(net.backends)) == "cl"
         with pytest.raises(armpy.InputError):
             net.run({"z": X})
+        assert net.stand_in == "ref" and next(iter(net.backends)) == "cl"
         compiler.finish()
         assert net.stand_in is None and compiler.serves(net)
 
