@@ -63,7 +63,11 @@ def test_groups_too_small_for_any_tiling_are_a_refusal(monkeypatch):
     b = armpy.GraphBuilder()
     x = b.input("x", (2, 16, 16))
     with pytest.raises(armpy.UnsupportedError, match="work-groups of 4"):
-        armpy.load(b.build({"y": b.attention(x, x, x, scale=1.0)}), ["cl"], {"cl": {"schedule": "gpu"}})
+        armpy.load(
+            b.build({"y": b.attention(x, x, x, scale=1.0)}),
+            ["cl"],
+            {"cl": {"schedule": "gpu", "without": "registers"}},
+        )
 
 
 def limit_groups(monkeypatch, largest):

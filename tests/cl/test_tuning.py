@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from armpy_cl.codegen.kernel import Kernel
 from armpy_cl.kernels import product_cpu
 from armpy_cl.kernels.product_cpu import Tile
 from armpy_cl.tuning import store
@@ -65,13 +66,12 @@ def test_format_1_opens_and_other_devices_keep_their_results(graph, other_is_qui
 
 
 def test_a_quick_candidate_with_a_wrong_result_is_rejected(graph, other_is_quicker, tmp_path, monkeypatch):
-    plan = product_cpu.plan
+    launch = Kernel.launch
 
-    def skipping_work(product, target):
-        (launch,) = plan(product, target)
-        return [launch._replace(groups=(1, 1)) if ("tile_rows", 2) in launch.source.settings else launch]
+    def skipping_work(self, template, groups, **settings):
+        return launch(self, template, (1, 1) if settings["tile_rows"] == 2 else groups, **settings)
 
-    monkeypatch.setattr(product_cpu, "plan", skipping_work)
+    monkeypatch.setattr(Kernel, "launch", skipping_work)
     report = tuned(graph, tmp_path / "tuning.json")
     assert (report["candidates tried"], report["candidates rejected"]) == (1, 1)
     assert json.loads((tmp_path / "tuning.json").read_text())["devices"] == {report["device"]: {}}

@@ -9,14 +9,17 @@ from typing import Any
 
 import pyopencl as cl
 
+from armpy_cl.device.features import FEATURES
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.threads import limited
+from armpy_cl.kernels import FAMILIES
+from armpy_cl.profiles import PROFILES
 from armpy_cl.target import Target
 from armpy_cl.tuning import store
 from armpy_core import InputError
 
-_OPTIONS = ("device", "context", "schedule", "matrix_units", "chains", "tuning")
+_OPTIONS = ("device", "context", "schedule", "profile", "without", "matrix_units", "chains", "tuning")
 
 
 def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
@@ -34,6 +37,15 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
         raise InputError(f"the option 'chains' is true or false, not {chains!r}")
     if not isinstance(tuning, bool | str | os.PathLike):
         raise InputError(f"the option 'tuning' is the path of a file, or false, not {tuning!r}")
+    if (profile := options.get("profile")) is not None:
+        if not (isinstance(profile, str) and profile in PROFILES):
+            raise InputError(f"the option 'profile' is one of {', '.join(PROFILES)}, not {profile!r}")
+        if schedule == "cpu":
+            raise InputError("a profile is for the GPU schedule, but the option 'schedule' is 'cpu'")
+        schedule = "gpu"
+    without = _names_turned_off(options.get("without", ())) | (
+        {"matrix_units"} if not matrix_units else set()
+    )
 
     hardware = open_hardware(options.get("device"), context)
     tuning_file = None if tuning is False else store.default_file() if tuning is True else Path(tuning)
@@ -48,9 +60,17 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
             target,
             cpu_schedule=schedule == "cpu" if schedule else hardware.is_cpu,
             half_storage=precision == "float16",
-            matrix_units=matrix_units and hardware.has_matrix_units,
+            profile=PROFILES[profile] if profile else target.profile,
+            without=without,
             chains=chains,
-            tuned=tuned,
-        )
+        ).with_tuned(tuned)
 
     return ClDevice(hardware, choose, tuning_file, limited(hardware, thread_limit))
+
+
+def _names_turned_off(given: object) -> frozenset[str]:
+    known = sorted({*FEATURES, *(variant.name for family in FAMILIES for variant in family.variants)})
+    names = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str) and name in known for name in names):
+        raise InputError(f"the option 'without' names any of {', '.join(known)}, not {given!r}")
+    return frozenset(names)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from armpy_cl.codegen.types import ctype
+from armpy_cl.profiles import PROFILES, Profile, fitted
 from armpy_cl.sizes import is_fixed, is_multiple
 from armpy_core import UnsupportedError
 from armpy_core.backend import Tensor, derived_size
@@ -20,7 +21,8 @@ Choice = TypeVar("Choice", bound=NamedTuple)
 class Target:
     """A device's limits, and the user's choices.
 
-    The CPU schedule has wide vectors and one work-item to a group; the GPU schedule, tiles in local memory.
+    The CPU schedule has wide vectors and one work-item to a group; the GPU schedule, many work-items,
+    in the variants that its `profile` prefers.
     `tuned` has the parameters that `armpy tune` found, by the name of their problem.
     """
 
@@ -33,7 +35,10 @@ class Target:
     is_x86: bool = False
     has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False
-    matrix_units: bool = False
+    profile: Profile = PROFILES["nvidia"]
+    passes_probe: Callable[[str], bool] = lambda _: False
+    without: frozenset[str] = frozenset()  # Features and variants that are turned off.
+    largest_image: int = 0
     chains: bool = True
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     posed: dict[str, Sequence[Any]] | None = None  # If given, it collects the problems that come up.
@@ -41,7 +46,14 @@ class Target:
     packings: MutableMapping[Tensor, dict[Hashable, Any]] | None = None
 
     def with_tuned(self, tuned: Mapping[str, Mapping[str, int]]) -> Target:
-        return replace(self, tuned=tuned)
+        return replace(self, tuned=tuned, profile=fitted(PROFILES[self.profile.name], tuned))
+
+    def has(self, feature: str) -> bool:
+        return feature not in self.without and self.passes_probe(feature)
+
+    @property
+    def matrix_units(self) -> bool:
+        return self.has("matrix_units")
 
     def lanes(self, width: int, *dtypes: np.dtype[Any]) -> int:
         """How many neighbours of a row of `width` to compute at once.

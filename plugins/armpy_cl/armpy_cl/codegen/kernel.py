@@ -29,6 +29,10 @@ class Packed(NamedTuple):
     pack: Callable[[Array], Array]
 
 
+class Image(Packed):
+    """Floats in a two-dimensional image. `pack` gives its rows, and four neighbours make a texel."""
+
+
 class Zeros(NamedTuple):
     """A buffer of at least this many zero bytes."""
 
@@ -65,6 +69,7 @@ class Launch(NamedTuple):
     rounds: int = 1
     ints: tuple[int, ...] = ()  # The last of the numbers, from the byte `ints_at` on. They may be symbolic.
     ints_at: int = 0
+    variant: str = ""  # Of kernels/variants.py, if its family has any.
 
     @property
     def argument_bytes(self) -> int:
@@ -97,7 +102,8 @@ class Kernel:
     def pointer(self, name: str, memory: Memory, dtype: Any = None, writable: bool = False) -> str:
         """Name a buffer for the template."""
         stored = ctype(memory.dtype if dtype is None else dtype).stored  # type: ignore[union-attr]
-        self._pointers[f"global {'' if writable else 'const '}{stored} *", name] = memory
+        declared = f"global {'' if writable else 'const '}{stored} *"
+        self._pointers["read_only image2d_t " if isinstance(memory, Image) else declared, name] = memory
         return name
 
     def reader(

@@ -17,6 +17,7 @@ from armpy_cl.codegen.kernel import Source
 from armpy_cl.device import drivers, pocl, sources
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch, Programs
+from armpy_cl.profiles import PROFILES, profile_of
 from armpy_cl.target import Target
 from armpy_core import BackendError, FallbackWarning
 from armpy_core.backend import Array, Device, Tensor
@@ -41,7 +42,9 @@ class Hardware:
         self.is_cpu = drivers.kind(device) == "CPU"
         self.alignment: int = device.mem_base_addr_align // 8
         self._largest_buffer: int = device.max_mem_alloc_size
-        self.has_doubles = "cl_khr_fp64" in device.extensions.split()
+        self.extensions: list[str] = device.extensions.split()
+        self.has_doubles = "cl_khr_fp64" in self.extensions
+        self.probed: dict[str, str] = {}  # What features.py has found against each feature.
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
         self.waits_for_flush = not self.is_cpu and "cl_nv_device_attribute_query" not in device.extensions
         self.programs = Programs(device, context)
@@ -73,6 +76,13 @@ class Hardware:
             local_bytes=device.local_mem_size,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
             has_vnni=lambda: self.has_vnni,
+            # On a CPU the GPU schedule only serves tests, and there it means tiles of local memory.
+            profile=PROFILES["nvidia"]
+            if device.type & cl.device_type.CPU
+            else profile_of(f"{device.vendor} {device.name}"),
+            largest_image=min(device.image2d_max_width, device.image2d_max_height)
+            if device.image_support
+            else 0,
         )
 
     def compiler_of(self, source: Source, target: Target) -> sources.Compiler:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from armpy_cl.codegen.kernel import Launch, Packed, Source
-from armpy_cl.device import drivers, sources
+from armpy_cl.codegen.kernel import Image, Launch, Packed, Source
+from armpy_cl.device import drivers, features, sources
 from armpy_cl.device.hardware import PAGE, Hardware
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch
@@ -55,8 +55,13 @@ class ClDevice(Device):
     def target(self) -> Target:
         """Probes are programs, so they wait for the store, which comes after opening."""
         self.hardware.prepare_probes(self)
-        has_vnni = cache(partial(self.hardware.has_vnni_for, weakref.proxy(self)))
-        return self._choose(replace(self.hardware.target, has_vnni=has_vnni))
+        device = weakref.proxy(self)
+        has_vnni = cache(partial(self.hardware.has_vnni_for, device))
+
+        def passes_probe(feature: str) -> bool:
+            return not features.obstacle(device, feature)
+
+        return self._choose(replace(self.hardware.target, has_vnni=has_vnni, passes_probe=passes_probe))
 
     @cached_property
     def target_of_plans(self) -> Target:
@@ -77,6 +82,10 @@ class ClDevice(Device):
         if isinstance(constant, Tensor):
             return self.prepared(constant, lambda value: self._upload(value, value.dtype), "plain")
         tensor, dtype, form, pack = constant
+        if isinstance(constant, Image):
+            return self.prepared(
+                tensor, lambda value: self._image(pack(value), dtype), (form, dtype, "image")
+            )
         return self.prepared(tensor, lambda value: self._upload(pack(value), dtype), (form, dtype))
 
     def zeros(self, nbytes: int) -> cl.Buffer:
@@ -128,6 +137,18 @@ class ClDevice(Device):
                     self.constant(memory)
 
         return programs.build(texts, self, meanwhile=pack_weights)
+
+    def _image(self, value: Array, dtype: np.dtype[Any]) -> Any:
+        """It is set as an argument just as a buffer is."""
+        rows = np.ascontiguousarray(value, dtype).reshape(-1, value.shape[-1])
+        channel = cl.channel_type.HALF_FLOAT if dtype == np.float16 else cl.channel_type.FLOAT
+        flags, texel = (
+            cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR,
+            cl.ImageFormat(cl.channel_order.RGBA, channel),
+        )
+        return cl.create_image(
+            self.hardware.context, flags, texel, (rows.shape[1] // 4, len(rows)), hostbuf=rows
+        )
 
     def _upload(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         hardware, flags = self.hardware, cl.mem_flags

@@ -135,7 +135,8 @@ class Programs:
             with self._loading:
                 batch = self._loaded(key, binary)
         else:
-            program = _owned(self._builder.from_source(text, self._options))
+            options = self._options + " -cl-std=CL3.0" * ("#define NEEDS_OPENCL_C_3" in text)
+            program = _owned(self._builder.from_source(text, options))
             binary = self._builder.binary(program.int_ptr)
             batch = Batch(key, binary, program, binary)
         self._by_key[key] = batch

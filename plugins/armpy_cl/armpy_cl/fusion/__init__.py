@@ -12,7 +12,7 @@ from armpy_core import Graph
 
 def rewrite(graph: Graph, target: Target) -> Graph:
     graph = merge_siblings(graph)
-    graph = group(store_in_bytes(graph, target) if target.cpu_schedule else graph)
+    graph = group(store_in_bytes(graph, target))
     graph = store_in_half(graph) if target.half_storage else graph
     graph = chain(graph, target) if target.chains else graph
     return graph if target.cpu_schedule else pair(graph, target)

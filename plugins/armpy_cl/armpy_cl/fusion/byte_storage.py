@@ -1,13 +1,16 @@
-"""Keeps what quantized layers hand on as unsigned bytes, for processors that multiply four of them at once.
+"""Keeps what quantized layers hand on as unsigned bytes, for devices that multiply four of them at once.
 
 Where x = u + low, the product of x and the weights is that of u, plus `low` times the sum of the weights.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 
 from armpy_cl.kernels import ANCHORS
+from armpy_cl.kernels.matmul import PRODUCTS
+from armpy_cl.kernels.product_registers import DOTS
 from armpy_cl.kernels.windows import is_depthwise
 from armpy_cl.target import Target
 from armpy_core import Graph, GraphBuilder, TensorInfo
@@ -24,9 +27,16 @@ def store_in_bytes(graph: Graph, target: Target) -> Graph:
         products = [reader for reader in graph.consumers(x) if reader.op in ANCHORS]
         if low is None or not products:
             continue
-        if all(_takes_bytes(product, x, low) for product in products) and target.has_vnni():
+        if all(_takes_bytes(product, x, low) for product in products) and _multiplies_bytes(target):
             new += _in_bytes(graph, node, low, products)
     return graph.replace(new) if new else graph
+
+
+def _multiplies_bytes(target: Target) -> bool:
+    if target.cpu_schedule:
+        return target.has_vnni()
+    preferred = takewhile(DOTS.__contains__, PRODUCTS.preferred(np.dtype(np.int32), target))
+    return any(all(map(target.has, variant.needs)) for variant in preferred)
 
 
 def _lowest_of_a_byte(graph: Graph, x: Tensor) -> int | None:

@@ -1,6 +1,7 @@
 """Turns a node, fused or not, into launches. Each module here plans one family of kernels."""
 
 from collections.abc import Callable
+from typing import Any
 
 from armpy_cl.codegen.formulas import ELEMENTWISE_OPS
 from armpy_cl.codegen.kernel import Launch
@@ -20,6 +21,7 @@ from armpy_cl.kernels import (
     windows,
 )
 from armpy_cl.kernels.leads import Lead
+from armpy_cl.kernels.variants import Family
 from armpy_cl.target import Target
 from armpy_core.backend import Node
 
@@ -40,6 +42,8 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "top_k": selection.plan_top_k,
     "gather_along": selection.plan_gather_along,
 }
+
+FAMILIES: tuple[Family[Any], ...] = (matmul.PRODUCTS, windows.WINDOWS, attention.ATTENTIONS)
 
 
 def region_of(node: Node) -> Region:

@@ -1,8 +1,9 @@
 """Attention in one kernel, which never stores the scores."""
 
 import math
+from collections.abc import Callable
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import broadcast_view, transposed_view
+from armpy_cl.kernels.variants import Family, Untunable, Variant
 from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
-from armpy_core.backend import Node
+from armpy_core.backend import Node, typical_size
 
 _DEEPEST = 128
 _TEAM = 8  # Work-items that share queries.
@@ -31,22 +33,60 @@ class Tile(NamedTuple):
         return self.threads // _TEAM * self.item_rows
 
 
+class Piece(NamedTuple):
+    """As templates/attention_registers.cl.j2 explains them."""
+
+    item_depth: int
+    chunk: int
+
+
+class Attention(NamedTuple):
+    region: Region
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Heads, queries and keys."""
+        q, _, v = self.region.anchor.inputs[:3]
+        return math.prod(q.shape[:-2]), q.shape[-2], v.shape[-2]
+
+    @property
+    def depths(self) -> tuple[int, int]:
+        """Of keys and of values."""
+        q, _, v = self.region.anchor.inputs[:3]
+        return q.shape[-1], v.shape[-1]
+
+    @property
+    def name(self) -> str:
+        sizes = "x".join(str(ceil_power_of_two(typical_size(size))) for size in self.sizes)
+        return f"attention {sizes} of {self.depths[0]}, {self.depths[1]}"
+
+    def are_depths_multiples(self, of: int) -> bool:
+        return not any(depth % of for depth in self.depths)
+
+
 def obstacle(node: Node, target: Target) -> str | None:
     q, _, v = node.inputs[:3]
     if q.dtype == np.float64 or max(q.shape[-1], v.shape[-1]) > _DEEPEST:
         return f"its attention kernel has float32 heads of at most {_DEEPEST}"
-    return None if target.cpu_schedule or _tiles(node, target) else "the heads do not fit in a work-group"
+    fits = ATTENTIONS.chosen(Attention(Region([node], node)), target)
+    return None if fits else "the heads do not fit in a work-group"
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
-    node = region.anchor
-    q, k, v, *mask = node.inputs
-    heads, (queries, depth), (keys, value_depth) = math.prod(q.shape[:-2]), q.shape[-2:], v.shape[-2:]
-    mma = target.matrix_units and target.half_storage and target.largest_group >= _MMA_THREADS
-    mma = mma and not (depth % 16 or value_depth % 16)
-    lanes = 8 if mma else 1 if target.cpu_schedule or depth % 4 or value_depth % 4 else 4
-    mask_lanes = 2 if mma and is_multiple(keys, 2) else 1
+    return ATTENTIONS.plan(Attention(region), target)
 
+
+def _kernel(
+    problem: Attention, lanes: int, out_lanes: int, mask_lanes: int = 1
+) -> tuple[Kernel, dict[str, Any]]:
+    """With the functions and the settings that all the templates have."""
+    region, node = problem.region, problem.region.anchor
+    q, k, v, *mask = node.inputs
+    (heads, queries, keys), (depth, value_depth) = problem.sizes, problem.depths
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
     kernel.scalar(np.array(node.attrs["scale"], np.float32), "scale")
@@ -66,7 +106,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
         transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist()) if moved else None
     )
     coordinates = {"z": heads, "row": queries, "d": value_depth}
-    kernel.writer("finish", node.output, region.output, coordinates, 2 if mma else lanes, in_output)
+    kernel.writer("finish", node.output, region.output, coordinates, out_lanes, in_output)
 
     settings = {
         "depth": depth,
@@ -74,29 +114,78 @@ def plan(region: Region, target: Target) -> list[Launch]:
         "mask": mask_kind,
         "nan_as_zero": node.attrs["nan_as_zero"],
     }
-    if target.cpu_schedule:
-        t = ctype(np.float32, target.vector_bytes // 4)
-        kernel.helper("exp", t)
-        return [
-            kernel.launch(
-                "attention_cpu", (ceil_div(queries, 2 * t.lanes), heads), t=t, vectors=2, **settings
-            )
-        ]
-    if mma:
-        settings["mask_lanes"] = mask_lanes
-        return [kernel.launch("attention_mma", (ceil_div(queries, 64), heads), _MMA_THREADS, **settings)]
-    kernel.helper("exp", ctype(np.float32))
-    sizes = "x".join(str(ceil_power_of_two(roughly(size))) for size in (heads, queries, keys))
-    tile = target.choose(f"attention {sizes} of {depth}, {value_depth}", _tiles(node, target))
+    return kernel, settings
+
+
+def _plan_in_vectors(problem: Attention, target: Target, _: Untunable) -> list[Launch]:
+    (kernel, settings), (heads, queries, _keys) = _kernel(problem, 1, 1), problem.sizes
+    t = ctype(np.float32, target.vector_bytes // 4)
+    kernel.helper("exp", t)
+    return [
+        kernel.launch("attention_cpu", (ceil_div(queries, 2 * t.lanes), heads), t=t, vectors=2, **settings)
+    ]
+
+
+def _for_matrix_units(problem: Attention, target: Target) -> list[Untunable]:
+    fits = target.half_storage and target.largest_group >= _MMA_THREADS and problem.are_depths_multiples(16)
+    return [Untunable()] * fits
+
+
+def _plan_on_matrix_units(problem: Attention, target: Target, _: Untunable) -> list[Launch]:
+    heads, queries, keys = problem.sizes
+    mask_lanes = 2 if is_multiple(keys, 2) else 1
+    kernel, settings = _kernel(problem, 8, 2, mask_lanes)
+    groups = (ceil_div(queries, 64), heads)
+    return [kernel.launch("attention_mma", groups, _MMA_THREADS, **settings, mask_lanes=mask_lanes)]
+
+
+def _pieces(problem: Attention, target: Target) -> list[Piece]:
+    depths = dict.fromkeys(min(depth, ceil_div(problem.depths[1], 4) * 4) for depth in (64, 32, 16, 8))
+    return list(map(Piece._make, product(depths, (8, 4))))
+
+
+def _costs_of_pieces(problem: Attention, target: Target) -> Callable[[Piece], float]:
+    """Small pieces repeat the scores, but make more work-items."""
+    (heads, queries, _), (depth, value_depth), profile = problem.sizes, problem.depths, target.profile
+    busy = roughly(heads) * roughly(queries) / (target.compute_units * profile.busy_items)
+
+    def cost(piece: Piece) -> float:
+        work = depth * (1 + 1 / piece.chunk) + piece.item_depth * (1 + 1 / piece.chunk)
+        rounds = max(busy * ceil_div(value_depth, piece.item_depth), 1)
+        return (
+            work * rounds * (10 if piece.item_depth > profile.sums or 4 * piece.chunk > profile.sums else 1)
+        )
+
+    return cost
+
+
+def _plan_in_registers(problem: Attention, target: Target, piece: Piece) -> list[Launch]:
+    (heads, queries, _), threads = problem.sizes, target.group_size(target.profile.threads)
+    kernel, settings = _plain_gpu_kernel(problem)
+    kernel.sizes(heads=heads)
+    groups = (ceil_div(heads * queries * ceil_div(problem.depths[1], piece.item_depth), threads),)
+    return [kernel.launch("attention_registers", groups, threads, **settings, **piece._asdict())]
+
+
+def _plan_in_tiles(problem: Attention, target: Target, tile: Tile) -> list[Launch]:
+    (kernel, settings), (heads, queries, _) = _plain_gpu_kernel(problem), problem.sizes
     groups = (ceil_div(queries, tile.rows), heads)
-    return [kernel.launch("attention_gpu", groups, tile.threads, lanes=lanes, **settings, **tile._asdict())]
+    return [kernel.launch("attention_gpu", groups, tile.threads, **settings, **tile._asdict())]
 
 
-def _tiles(node: Node, target: Target) -> list[Tile]:
+def _plain_gpu_kernel(problem: Attention) -> tuple[Kernel, dict[str, Any]]:
+    lanes = 4 if problem.are_depths_multiples(4) else 1
+    kernel, settings = _kernel(problem, lanes, lanes)
+    kernel.helper("exp", ctype(np.float32))
+    return kernel, {"lanes": lanes, **settings}
+
+
+def _tiles(problem: Attention, target: Target) -> list[Tile]:
     """Those that fit, first the largest that still gives every compute unit a work-group."""
-    q, _, v = node.inputs[:3]
-    depth, value_depth = q.shape[-1] + 8, v.shape[-1] + 4
-    heads, queries = roughly(math.prod(q.shape[:-2])), roughly(q.shape[-2])
+    if _for_matrix_units(problem, target) and target.matrix_units:
+        return []
+    depth, value_depth = problem.depths[0] + 8, problem.depths[1] + 4
+    heads, queries = map(roughly, problem.sizes[:2])
     group_sizes = dict.fromkeys(map(target.group_size, (128, 64)))
     tiles = [
         tile
@@ -110,3 +199,14 @@ def _tiles(node: Node, target: Target) -> list[Tile]:
         return max(target.compute_units - heads * ceil_div(queries, tile.rows), 0)
 
     return sorted(tiles, key=lambda tile: (tile.rows >= 2 * max(queries, 8), idle_units(tile)))
+
+
+ATTENTIONS = Family(
+    "attention",
+    (
+        Variant("vectors", lambda *_: [Untunable()], _plan_in_vectors, cpu_schedule=True),
+        Variant("matrix_units", _for_matrix_units, _plan_on_matrix_units, needs=("matrix_units",)),
+        Variant("tiles", _tiles, _plan_in_tiles, suffix=""),
+        Variant("registers", _pieces, _plan_in_registers, _costs_of_pieces),
+    ),
+)

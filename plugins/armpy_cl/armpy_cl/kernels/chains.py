@@ -41,7 +41,7 @@ def step_target(target: Target, op: str | None) -> Target:
     target = replace(target, largest_group=1, compute_units=threads_of(target), tuned={}, posed=None)
     if target.cpu_schedule:
         return target
-    narrow = replace(target, vector_bytes=16, vector_registers=4, is_x86=False, matrix_units=False)
+    narrow = replace(target, vector_bytes=16, vector_registers=4, is_x86=False, passes_probe=lambda _: False)
     return replace(narrow, cpu_schedule=op in _IN_CPU_FORM, packings=None)
 
 

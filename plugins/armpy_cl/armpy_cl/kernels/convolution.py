@@ -4,7 +4,7 @@ from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import identity, strides_of, transposed_view, view
 from armpy_cl.kernels import windows, winograd
-from armpy_cl.kernels.matmul import plan_product
+from armpy_cl.kernels.matmul import PRODUCTS
 from armpy_cl.kernels.product import Left, Product, Right
 from armpy_cl.target import Target
 from armpy_core.backend import same_size
@@ -16,7 +16,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
         return windows.plan(region, target)
     if size := winograd.tile_size(node, target):
         return winograd.plan(region, target, size)
-    return plan_product(as_product(region), target)
+    return PRODUCTS.plan(as_product(region), target)
 
 
 def as_product(region: Region) -> Product:

@@ -5,13 +5,16 @@ import math
 from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import View, broadcast_view, identity, strides_of, view
-from armpy_cl.kernels import product_cpu, product_gpu
+from armpy_cl.kernels import product_cpu, product_gpu, product_registers
 from armpy_cl.kernels.product import Left, Product, Right
+from armpy_cl.kernels.variants import Family
 from armpy_cl.target import Target
+
+PRODUCTS = Family("product", (*product_cpu.VARIANTS, *product_gpu.VARIANTS, *product_registers.VARIANTS))
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
-    return plan_product(as_product(region), target)
+    return PRODUCTS.plan(as_product(region), target)
 
 
 def as_product(region: Region) -> Product:
@@ -33,7 +36,3 @@ def as_product(region: Region) -> Product:
         b, count, b_batch, identity(b.size), lambda value: value.reshape(count, inner, columns), "matmul"
     )
     return Product(region, node.output, region.output, None, batch, rows, columns, inner, left, right)
-
-
-def plan_product(product: Product, target: Target) -> list[Launch]:
-    return (product_cpu.plan if target.cpu_schedule else product_gpu.plan)(product, target)

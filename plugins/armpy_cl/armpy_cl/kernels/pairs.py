@@ -36,9 +36,14 @@ def joined(lead: Lead, region: Region, target: Target) -> Product | None:
 def plan(lead: Lead, region: Region, target: Target) -> list[Launch] | None:
     """None if they are to be launched apart after all."""
     p = joined(lead, region, target)
-    if not p or target.choose(f"launches of {p.name}", [Launches(1), Launches(2)]).launches == 2:
+    if not (p and (variant := matmul.PRODUCTS.chosen(p, target))):
         return None
-    (launch,) = product_gpu.plan(p, target)
+    # Only tiles of local memory take a lead, which is no reason to prefer them.
+    alone = matmul.PRODUCTS.chosen(replace(p, lead=None), target)
+    counts = (1, 2) if alone in product_gpu.VARIANTS or variant.is_selected_by_entry(p, target) else (2, 1)
+    if target.choose(f"launches of {p.name}", list(map(Launches, counts))).launches == 2:
+        return None
+    (launch,) = matmul.PRODUCTS.plan(p, target)
     return [launch] if launch.argument_bytes <= MOST_ARGUMENT_BYTES else None
 
 

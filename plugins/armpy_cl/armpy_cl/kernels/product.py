@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from armpy_cl.codegen.kernel import Kernel
+from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import View
 from armpy_cl.kernels.leads import Lead
-from armpy_cl.target import ceil_power_of_two
+from armpy_cl.sizes import is_multiple
+from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core import TensorInfo
 from armpy_core.backend import Array, Tensor, same_size, typical_size
 
@@ -90,6 +91,13 @@ class Product:
         after = f" after a {self.lead.form.kind} of {self.lead.steps}" if self.lead else ""
         return f"product {self.a.memory.dtype} {outer} over {inner}{after}"
 
+    def is_aligned(self, lanes: int) -> bool:
+        """Whether A can be read in aligned vectors along k."""
+        a = self.a
+        steps = [self.channels, a.row, a.batch.offset, *(stride for _, stride in a.batch.dims)]
+        steps += [self.window["a_image"], self.window["a_line"]] if self.window else []
+        return a.channel == 1 and all(is_multiple(step, lanes) for step in steps)
+
     def kernel(self, out_lanes: int, shapes_compiled_in: bool) -> Kernel:
         """A kernel with all parameters but B. Sizes that only weights decide may be compiled in."""
         kernel, window = Kernel(self.region), dict(self.window or {})
@@ -115,6 +123,13 @@ class Product:
         coordinates = {"z": self.b.count, "k": self.inner, "col": self.columns}
         kernel.reader("source", self.b.tensor, coordinates, lanes, self.b.index)
         return kernel, packed
+
+    def packing_in_rows(self, height: int, width: int, target: Target) -> tuple[Launch, Tensor]:
+        """As [z, k, col], padded with zeros."""
+        packer, packed = self.packing_kernel(height * width, 1)
+        packer.sizes(b_width=width, b_size=height * width)
+        size = target.group_size(256)
+        return packer.launch("pack", (ceil_div(height * width, size), self.b.count), size, cpu=False), packed
 
 
 _OF_WEIGHTS = ("window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x")

@@ -10,6 +10,7 @@ import numpy as np
 from armpy_cl.codegen.kernel import Launch, Packed, Zeros
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.product import Product
+from armpy_cl.kernels.variants import Variant
 from armpy_cl.sizes import is_fixed, larger, smaller
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor, derived_size, typical_size
@@ -24,12 +25,15 @@ class Tile(NamedTuple):
     vectors: int
 
 
-def plan(p: Product, target: Target) -> list[Launch]:
+def _candidates(p: Product, target: Target) -> list[Tile]:
+    lanes = target.lanes(p.columns, p.dtype)
+    vectors = target.packing(p.b.tensor, (p.b.form, lanes))
+    return [each for each in _tiles(p, lanes, target) if vectors in (None, each.vectors)]
+
+
+def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
     t = ctype(p.dtype, target.lanes(p.columns, p.dtype))
-    tiles, kind = _tiles(p, t.lanes, target), (p.b.form, t.lanes)
-    vectors = target.packing(p.b.tensor, kind)
-    tile = target.choose(f"{p.name} in vectors", [each for each in tiles if vectors in (None, each.vectors)])
-    target.packing(p.b.tensor, kind, tile.vectors)
+    target.packing(p.b.tensor, (p.b.form, t.lanes), tile.vectors)
     width = tile.vectors * t.lanes
     panels, few_channels = ceil_div(p.columns, width), bool(p.window) and p.channels <= _FEW_CHANNELS
     shorts = target.multiplies_shorts(p.a.memory, p.b.tensor, p.dtype, t.lanes)
@@ -133,3 +137,6 @@ def _pack(
         return np.ascontiguousarray(parts, f"i{4 // together}").view(np.int32)
     b = b.astype(np.uint16) if shorts else b
     return b.reshape(count, inner, -1, width).transpose(0, 2, 1, 3)
+
+
+VARIANTS = (Variant("vectors", _candidates, _plan, cpu_schedule=True, suffix=" in vectors"),)

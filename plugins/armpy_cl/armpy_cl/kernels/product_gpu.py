@@ -1,4 +1,4 @@
-"""The GPU schedule of a product: tiles in local memory, multiplied in plain OpenCL C or on matrix units."""
+"""Products in tiles of local memory, multiplied in plain OpenCL C or on matrix units."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, Tile, least_cycles, tiles_for
 from armpy_cl.kernels.product import Product
+from armpy_cl.kernels.variants import Variant
 from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor, same_size
@@ -35,17 +36,27 @@ def lead_pays(p: Product, target: Target) -> bool:
     return _cycles(p, target) < _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
 
 
-def plan(p: Product, target: Target) -> list[Launch]:
+def _candidates(on_matrix_units: bool, p: Product, target: Target) -> list[Tile]:
+    """Plain tiles leave to matrix units whatever those can take."""
+    problem = _problem(p, target)
+    if problem.mma != on_matrix_units:
+        return []
+    tiles, earlier = (
+        tiles_for(problem, _limits(problem, target)),
+        target.packing(p.b.tensor, (p.b.form, problem.mma)),
+    )
+    sharing = (
+        [tile for tile in tiles if _packing(p, tile, problem.mma).fits_in(earlier, tile)] if earlier else []
+    )
+    return sharing or tiles
+
+
+def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
     is_fixed, problem = p.b.tensor.is_constant, _problem(p, target)
     mma, unit = problem.mma, problem.unit
-    tiles = tiles_for(problem, _limits(problem, target))
-    kind = (p.b.form, mma)
-    earlier = target.packing(p.b.tensor, kind)
-    sharing = [tile for tile in tiles if _packing(p, tile, mma).fits_in(earlier, tile)] if earlier else []
-    tile = target.choose(f"{p.name} {'on matrix units' if mma else 'in tiles'}", sharing or tiles)
     own = _packing(p, tile, mma)
-    target.packing(p.b.tensor, kind, own)
-    b_height, b_width, run = earlier if sharing else own
+    earliest = target.packing(p.b.tensor, (p.b.form, mma), own)
+    b_height, b_width, run = earliest if own.fits_in(earliest, tile) else own
     threads, out_lanes = tile.threads(mma), 8 if run == 8 else target.lanes(p.columns)
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
@@ -59,12 +70,8 @@ def plan(p: Product, target: Target) -> list[Launch]:
             partial(_pack, p.b.matrices, b_height, b_width, run),
         )
     else:
-        packer, b = p.packing_kernel(b_height * b_width, 1)
-        packer.sizes(b_width=b_width, b_size=b_height * b_width)
-        size = target.group_size(256)
-        launches.append(
-            packer.launch("pack", (ceil_div(b_height * b_width, size), p.b.count), size, cpu=False)
-        )
+        packing, b = p.packing_in_rows(b_height, b_width, target)
+        launches.append(packing)
     kernel.pointer("b", b)
     if p.lead:
         p.lead.define(kernel, unit)
@@ -78,7 +85,7 @@ def plan(p: Product, target: Target) -> list[Launch]:
         window=bool(p.window),
         lead=p.lead.form if p.lead else None,
         unit=unit,
-        a_in_vectors=_is_aligned(p, unit),
+        a_in_vectors=p.is_aligned(unit),
         whole_tiles=is_fixed and p.inner == own.height,
         out_lanes=out_lanes,
         threads=threads,
@@ -122,7 +129,7 @@ def _problem(p: Product, target: Target) -> Problem:
     kind, steps = (p.lead.form.kind, p.lead.steps) if p.lead else ("", 0)
     # A window is more work than the product after it, and plain tiles have more work-items to share it.
     mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window"
-    is_gathered = mma and not (_is_aligned(p, 8) and p.a.memory.dtype.itemsize == 2)
+    is_gathered = mma and not (p.is_aligned(8) and p.a.memory.dtype.itemsize == 2)
     batch, rows, columns, inner = map(roughly, (p.batch, p.rows, p.columns, p.inner))
     return Problem(batch, rows, columns, inner, p.dtype, mma, is_gathered, steps, kind == "normalization")
 
@@ -137,16 +144,17 @@ def _limits(problem: Problem, target: Target) -> Limits:
     return Limits(target.compute_units, target.largest_group, local_bytes)
 
 
-def _is_aligned(p: Product, lanes: int) -> bool:
-    """Whether A can be read in aligned vectors along k."""
-    steps = [p.channels, p.a.row, p.a.batch.offset, *(stride for _, stride in p.a.batch.dims)]
-    steps += [p.window["a_image"], p.window["a_line"]] if p.window else []
-    return p.a.channel == 1 and all(is_multiple(step, lanes) for step in steps)
-
-
 def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int, value: Array) -> Array:
     """Matrix units give a work-item two of every eight columns, which are to make a `run` of neighbours."""
     b = matrices(value)
     if b.shape[1:] != (height, width):
         b = np.pad(b, ((0, 0), (0, height - b.shape[1]), (0, width - b.shape[2])))
     return b.reshape(len(b), height, -1, 4, run // 2, 2).swapaxes(3, 4) if run else b
+
+
+VARIANTS = (
+    Variant(
+        "matrix_units", partial(_candidates, True), _plan, needs=("matrix_units",), suffix=" on matrix units"
+    ),
+    Variant("tiles", partial(_candidates, False), _plan, suffix=" in tiles"),
+)

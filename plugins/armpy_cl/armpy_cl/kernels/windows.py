@@ -1,13 +1,15 @@
 """Depthwise convolution and pooling."""
 
+import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from armpy_cl.codegen.kernel import Kernel, Launch, Packed
+from armpy_cl.codegen.kernel import Image, Kernel, Launch, Packed
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype, lowest
+from armpy_cl.kernels.variants import Family, Untunable, Variant
 from armpy_cl.sizes import roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Array, Node, typical_size
@@ -53,17 +55,45 @@ def packed_weights(node: Node, lanes: int, shorts: bool) -> Packed:
     return Packed(node.inputs[1], held, (lanes, shorts), partial(_pack, lanes, shorts))
 
 
+class Window(NamedTuple):
+    region: Region
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return ctype(self.region.anchor.output.dtype).held
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        geometry = sizes(self.region.anchor)
+        return geometry["window_height"], geometry["window_width"]
+
+    @property
+    def unrolls(self) -> bool:
+        return math.prod(self.shape) <= MOST_UNROLLED_TAPS
+
+    @property
+    def name(self) -> str:
+        node, (height, width) = self.region.anchor, map(typical_size, self.shape)
+        images, out_height, out_width, channels = map(typical_size, node.output.shape)
+        extent = f"{ceil_power_of_two(images * out_height)}x{out_width}x{channels}"
+        return f"window {node.inputs[0].dtype} {height}x{width}/{node.attrs['strides'][1]} {extent}"
+
+    def lanes(self, target: Target) -> int:
+        y = self.region.anchor.output
+        return target.lanes(y.shape[3], y.dtype)
+
+
 def plan(region: Region, target: Target) -> list[Launch]:
-    node, geometry = region.anchor, sizes(region.anchor)
+    return WINDOWS.plan(Window(region), target)
+
+
+def _plan(
+    template: str, in_image: bool, problem: Window, target: Target, chosen: Step | Untunable
+) -> list[Launch]:
+    region, window, pixels = problem.region, problem.shape, chosen.pixels if isinstance(chosen, Step) else 1
+    node, t = region.anchor, ctype(problem.dtype, problem.lanes(target))
     x, (images, out_height, out_width, channels) = node.inputs[0], node.output.shape
-    t = ctype(ctype(node.output.dtype).held, target.lanes(channels, node.output.dtype))
-    window = geometry["window_height"], geometry["window_width"]
-    step, dilation = geometry["stride_x"], geometry["dilation_x"]
-    unrolls = window[0] * window[1] <= MOST_UNROLLED_TAPS
-    sizes_met = map(typical_size, (ceil_power_of_two(typical_size(images * out_height)), out_width, channels))
-    extent = "x".join(map(str, sizes_met))
-    problem = f"window {x.dtype} {window[0]}x{window[1]}/{step} {extent}"
-    pixels = target.choose(problem, _steps(node.output.size // t.lanes, target)).pixels if unrolls else 1
+    step, dilation = node.attrs["strides"][1], node.attrs["dilations"][1]
 
     kernel, shorts = Kernel(region), False
     define_sizes(kernel, node)
@@ -74,7 +104,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
     kernel.writer("finish", node.output, region.output, by_pixel, t.lanes)
     if node.op == "conv2d":
         shorts = target.multiplies_shorts(x, node.inputs[1], t.held, t.lanes)
-        kernel.pointer("weights", packed_weights(node, t.lanes if target.cpu_schedule else channels, shorts))
+        weights = packed_weights(node, t.lanes if target.cpu_schedule else channels, shorts)
+        kernel.pointer("weights", Image(*weights) if in_image else weights)
 
     threads, lines = target.group_size(128), images * out_height
     items = lines if target.cpu_schedule else lines * ceil_div(out_width, pixels) * channels // t.lanes
@@ -86,16 +117,32 @@ def plan(region: Region, target: Target) -> list[Launch]:
         "shorts": shorts,
         "window": None,
     }
-    if unrolls:
+    if problem.unrolls:
         offsets = sorted({p * step + tap * dilation for p in range(pixels) for tap in range(window[1])})
         settings |= {"window": window, "step": step, "dilation": dilation, "offsets": tuple(offsets)}
-    return [kernel.launch("window", (ceil_div(items, threads),), threads, **settings)]
+    settings |= {"in_image": True} if in_image else {}
+    return [kernel.launch(template, (ceil_div(items, threads),), threads, **settings)]
 
 
-def _steps(vectors: int, target: Target) -> list[Step]:
+def _steps(problem: Window, target: Target) -> list[Step] | list[Untunable]:
     """More pixels at once save loads, but leave a GPU fewer work-items."""
+    if not problem.unrolls:
+        return [Untunable()]
+    vectors = problem.region.anchor.output.size // problem.lanes(target)
     is_plenty = target.cpu_schedule or roughly(vectors) >= 2048 * target.compute_units
     return [Step(pixels) for pixels in ((4, 2, 1) if is_plenty else (1, 2, 4))]
+
+
+def _steps_in_lines(in_image: bool, problem: Window, target: Target) -> list[Step]:
+    node, lanes, profile = problem.region.anchor, problem.lanes(target), target.profile
+    fits_image = node.op == "conv2d" and problem.dtype == np.float32 and lanes == 4
+    if not problem.unrolls or (
+        in_image and not (fits_image and node.output.shape[3] <= 4 * target.largest_image)
+    ):
+        return []
+    room = roughly(node.output.size // lanes) // (profile.busy_items * target.compute_units)
+    most = max(min(room, profile.sums // 8), 1)
+    return [Step(pixels) for pixels in sorted((4, 2, 1), key=lambda pixels: pixels > most)]
 
 
 def _pack(lanes: int, shorts: bool, weights: Array) -> Array:
@@ -103,3 +150,16 @@ def _pack(lanes: int, shorts: bool, weights: Array) -> Array:
     channels, weights = len(weights), weights.astype(np.uint16) if shorts else weights
     starts = np.minimum(np.arange(0, channels, lanes), channels - lanes)
     return weights.reshape(channels, -1)[starts[:, None] + np.arange(lanes)].transpose(0, 2, 1)
+
+
+WINDOWS = Family(
+    "window",
+    (
+        Variant("vectors", _steps, partial(_plan, "window", False), cpu_schedule=True, suffix=""),
+        Variant("unrolled", _steps, partial(_plan, "window", False), suffix=""),
+        Variant("lines", partial(_steps_in_lines, False), partial(_plan, "window_lines", False)),
+        Variant(
+            "images", partial(_steps_in_lines, True), partial(_plan, "window_lines", True), needs=("images",)
+        ),
+    ),
+)

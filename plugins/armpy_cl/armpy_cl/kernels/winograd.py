@@ -10,7 +10,7 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import identity, view
-from armpy_cl.kernels.matmul import plan_product
+from armpy_cl.kernels.matmul import PRODUCTS
 from armpy_cl.kernels.product import Left, Product, Right
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core import TensorInfo
@@ -125,7 +125,7 @@ def plan(region: Region, target: Target, size: int) -> list[Launch]:
     (top, _), (left, _) = node.attrs["pads"]
     return [
         transform(x, before, transforms.image, top, left),
-        *plan_product(Product(region, after, after, None, places, tiles, outputs, channels, a, b), target),
+        *PRODUCTS.plan(Product(region, after, after, None, places, tiles, outputs, channels, a, b), target),
         transform(y, after, transforms.result),
     ]
 
