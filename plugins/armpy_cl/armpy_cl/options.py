@@ -73,4 +73,4 @@ def _names_turned_off(given: object) -> frozenset[str]:
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) and name in known for name in names):
         raise InputError(f"the option 'without' names any of {', '.join(known)}, not {given!r}")
-    return frozenset(names)
+    return frozenset(map(str, names))

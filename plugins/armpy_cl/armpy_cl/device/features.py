@@ -83,7 +83,7 @@ def _question(feature: str) -> tuple[dict[str, Array], Array]:
     four, weights = np.arange(4 * _ITEMS).reshape(_ITEMS, 4) * 7 % 23 - 11, np.arange(1, 5)
     if feature == "images":
         given = four.reshape(4, -1)
-        operands = {"given": given.astype(np.float32), "halves": given.astype(np.float16)}
+        operands: dict[str, Array] = {"given": given.astype(np.float32), "halves": given.astype(np.float16)}
         return operands, (four - four[::4, ::-1].repeat(4, 0)) @ weights
     if feature == "halves":
         return {"given": four.astype(np.float16)}, (four * four[:, :1] + four[:, ::-1]) @ weights

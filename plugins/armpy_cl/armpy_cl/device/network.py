@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -138,7 +138,7 @@ class ClDevice(Device):
 
         return programs.build(texts, self, meanwhile=pack_weights)
 
-    def _image(self, value: Array, dtype: np.dtype[Any]) -> Any:
+    def _image(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         """It is set as an argument just as a buffer is."""
         rows = np.ascontiguousarray(value, dtype).reshape(-1, value.shape[-1])
         channel = cl.channel_type.HALF_FLOAT if dtype == np.float16 else cl.channel_type.FLOAT
@@ -146,9 +146,10 @@ class ClDevice(Device):
             cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR,
             cl.ImageFormat(cl.channel_order.RGBA, channel),
         )
-        return cl.create_image(
+        image = cl.create_image(
             self.hardware.context, flags, texel, (rows.shape[1] // 4, len(rows)), hostbuf=rows
         )
+        return cast("cl.Buffer", image)
 
     def _upload(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         hardware, flags = self.hardware, cl.mem_flags

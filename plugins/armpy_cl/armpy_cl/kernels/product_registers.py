@@ -64,7 +64,7 @@ def _candidates(form: _Form, p: Product, target: Target) -> list[Tile]:
 def _computes(form: _Form, p: Product, target: Target) -> bool:
     b = p.b.tensor
     if form.dots:
-        are_bytes = (p.a.memory.dtype, b.dtype, p.dtype) == (np.uint8, np.int8, np.int32)
+        are_bytes = p.a.memory.dtype == np.uint8 and b.dtype == np.int8 and p.dtype == np.int32
         return are_bytes and b.is_constant and p.inner <= _LONGEST_DOT and p.is_aligned(4)
     if form.arithmetic == "halves" and not (
         target.half_storage and p.dtype == np.float32 and b.is_constant and p.is_aligned(4)
