@@ -13,7 +13,7 @@ import numpy as np
 from armpy_core.errors import BindError, InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.host_backend import HOST
+from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.memory import Bound, Buffer, mode_of, worst_of
 from armpy_core.runtime.submissions import Submissions
 from armpy_core.runtime.workspace import Key, Workspace

@@ -24,7 +24,7 @@ from armpy_core.readers.model import Model
 from armpy_core.runtime.arrays import Signature
 from armpy_core.runtime.executions import Ready
 from armpy_core.runtime.memory import Bound
-from armpy_core.runtime.planner import Planner, Progress
+from armpy_core.planning.planner import Planner, Progress
 from armpy_core.runtime.submissions import Submissions
 from armpy_core.runtime.workspace import Workspace
 

@@ -14,9 +14,9 @@ from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_each
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo, is_symbolic
 from armpy_core.readers.symbolic import Table
-from armpy_core.runtime.garbage import collector_paused
+from armpy_core.planning.garbage import collector_paused
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
-from armpy_core.runtime.plan import Plan
+from armpy_core.planning.plan import Plan
 
 # A small plan gets room for much larger sizes, and one that has grown for at least twice as much.
 _ROOMY_BYTES = 16 << 20

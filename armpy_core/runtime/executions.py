@@ -9,8 +9,8 @@ from armpy_core.backend.locking import holding
 from armpy_core.graph import Sizes
 from armpy_core.runtime.execution import Ends, Execution
 from armpy_core.runtime.memory import Memory
-from armpy_core.runtime.planner import Planner, Stage
-from armpy_core.runtime.tracing import Arrival, Point
+from armpy_core.planning.planner import Planner, Stage
+from armpy_core.planning.tracing import Arrival, Point
 
 _MOST_EXECUTIONS = 128
 _MOST_BYTES = 256 << 20

@@ -14,7 +14,7 @@ from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_each
 from armpy_core.errors import BindError
 from armpy_core.graph import Array, Shape, TensorInfo, is_symbolic
-from armpy_core.runtime.host_backend import HOST
+from armpy_core.planning.host_backend import HOST
 
 # Does a transfer in the runtime's place: (name, backend, whether to the host, bytes, reason, the transfer).
 Courier: TypeAlias = Callable[[str, Backend, bool, int, str, Callable[[], object]], object]

@@ -10,7 +10,7 @@ from armpy_core.graph import Array, Shape
 from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.memory import Value
-from armpy_core.runtime.planner import Stage
+from armpy_core.planning.planner import Stage
 
 
 class Observer:

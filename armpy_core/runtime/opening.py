@@ -18,7 +18,7 @@ from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.readers.model import Model, Saved
 from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.planner import Progress
+from armpy_core.planning.planner import Progress
 from armpy_core.runtime.saving import seed
 
 

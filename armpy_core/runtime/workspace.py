@@ -20,8 +20,8 @@ from armpy_core.runtime.executions import Executions, Ready
 from armpy_core.runtime.loops import Stack, run_loop
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.runtime.planner import Planner, Stage
-from armpy_core.runtime.tracing import Cut, DecidersNeeded, Point, blaming
+from armpy_core.planning.planner import Planner, Stage
+from armpy_core.planning.tracing import Cut, DecidersNeeded, Point, blaming
 
 _T = TypeVar("_T")
 # A name, and whether it is an output's: an input and an output may have the same.

@@ -20,10 +20,10 @@ from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
 from armpy_core.graph.graph import needed_nodes
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
-from armpy_core.runtime.host_backend import HOST
+from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.runtime.planner import Stage
+from armpy_core.planning.planner import Stage
 from armpy_core.tools.nans import NanOrigin, has_nan, nan_origin
 from armpy_core.tools.observing import model_names, read_back, watched
 from armpy_core.tools.samples import random_inputs

@@ -11,11 +11,11 @@ from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInf
 from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Execution
-from armpy_core.runtime.host_backend import HOST
+from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.memory import Value, worst_of
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.runtime.planner import Stage
+from armpy_core.planning.planner import Stage
 from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
 from armpy_core.tools.observing import info_at, makers, model_names, watched
 from armpy_core.tools.samples import random_inputs

@@ -14,7 +14,7 @@ from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.memory import Buffer
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.runtime.plan import Plan
+from armpy_core.planning.plan import Plan
 
 
 def watched(observer: Observer, network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:

@@ -13,10 +13,10 @@ from armpy_core.backend.opened import Backend
 from armpy_core.graph import Node
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
-from armpy_core.runtime.host_backend import HOST
+from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.network import Network, wait_for_compiler
 from armpy_core.runtime.observer import Observer
-from armpy_core.runtime.planner import Progress
+from armpy_core.planning.planner import Progress
 from armpy_core.tools.observing import makers, model_names, require_runs, watched
 from armpy_core.tools.samples import random_inputs
 

@@ -11,7 +11,7 @@ from armpy_core.graph import Graph, Node, Sizes, Tensor, is_symbolic
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.runtime.planner import Progress, Stage
+from armpy_core.planning.planner import Progress, Stage
 from armpy_core.tools.observing import info_at, watched
 from armpy_core.tools.samples import random_inputs
 

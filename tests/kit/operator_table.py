@@ -7,7 +7,7 @@ from pathlib import Path
 from armpy_core.backend.opened import open_plugin
 from armpy_core.ops import OPS
 from armpy_core.ops.quantized import LAYERS
-from armpy_core.runtime.placement import place
+from armpy_core.planning.placement import place
 from armpy_core.testing import load_case
 from armpy_core.testing.cases import select
 

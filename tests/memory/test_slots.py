@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
 from armpy_core.backend import BoundWorkload, open_backend
-from armpy_core.runtime.placement import place
+from armpy_core.planning.placement import place
 from armpy_core.testing.cases import load_case, select
 from memory.fakes import Island
 from memory.graphs import sum_of_two

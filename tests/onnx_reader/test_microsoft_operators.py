@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from onnx_reader.oracle import assert_agrees, assert_close, model_of, noise, run, session
 
 import armpy_core as armpy
-from armpy_core.runtime import planner
+from armpy_core.planning import planner
 
 F32, I32, I64, U8 = np.float32, np.int32, np.int64, np.uint8
 

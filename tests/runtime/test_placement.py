@@ -8,7 +8,7 @@ from passes.random_graphs import RandomGraph
 
 import armpy_core as armpy
 from armpy_core.backend.opened import open_plugin
-from armpy_core.runtime.plan import Plan
+from armpy_core.planning.plan import Plan
 
 
 @pytest.fixture

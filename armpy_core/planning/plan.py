@@ -9,7 +9,7 @@ from typing import NamedTuple
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import cannot_run
 from armpy_core.graph import Graph, Node, Tensor, TensorInfo, derived_size, is_symbolic, typical_size
-from armpy_core.runtime.placement import place
+from armpy_core.planning.placement import place
 
 
 class Port(NamedTuple):

@@ -18,10 +18,10 @@ from armpy_core.graph import Size, Sizes
 from armpy_core.graph.size import SizeSpace
 from armpy_core.passes import simplify
 from armpy_core.readers.model import Model
-from armpy_core.runtime.garbage import collector_paused
-from armpy_core.runtime.host_backend import runs_on_host, with_host
-from armpy_core.runtime.plan import Plan
-from armpy_core.runtime.tracing import Arrival, DecidersNeeded, Point, Trace, trace
+from armpy_core.planning.garbage import collector_paused
+from armpy_core.planning.host_backend import runs_on_host, with_host
+from armpy_core.planning.plan import Plan
+from armpy_core.planning.tracing import Arrival, DecidersNeeded, Point, Trace, trace
 
 Progress: TypeAlias = Callable[[int, int], object]
 

@@ -1,0 +1,1 @@
+"""From a model to stages and their plans. All of it is description: nothing here owns memory or runs."""
