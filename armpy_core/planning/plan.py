@@ -22,13 +22,6 @@ class Port(NamedTuple):
     info: TensorInfo
 
 
-class Crossing(NamedTuple):
-    """A tensor that other backends read than the one that computes it."""
-
-    source: Backend
-    readers: list[Backend]
-
-
 class Plan:
     def __init__(
         self, graph: Graph, backends: Sequence[Backend], problems: Sequence[tuple[str, str]] = ()
@@ -44,8 +37,9 @@ class Plan:
         readers = self._readers()
         for name, x in graph.inputs.items():
             self.ports += [Port(name, False, backend, x, x.info) for backend in readers.get(x, ())]
+        # For each tensor that crosses between backends: the one that computes it, then those that read it.
         self.crossings = {
-            y: Crossing(backend, others)
+            y: (backend, *others)
             for backend, node in self.steps
             for y in node.outputs
             if (others := [reader for reader in readers.get(y, ()) if reader is not backend])

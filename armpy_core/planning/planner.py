@@ -7,50 +7,27 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from armpy_core import _progress
 from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
 from armpy_core.errors import FallbackWarning
-from armpy_core.graph import Size, Sizes
+from armpy_core.graph import Sizes
 from armpy_core.graph.size import SizeSpace
 from armpy_core.passes import simplify
-from armpy_core.readers.model import Model
 from armpy_core.planning.garbage import collector_paused
 from armpy_core.planning.host_backend import runs_on_host, with_host
 from armpy_core.planning.plan import Plan
-from armpy_core.planning.tracing import Arrival, DecidersNeeded, Point, Trace, trace
+from armpy_core.planning.stage import Arrival, Point, Stage
+from armpy_core.planning.tracing import DecidersNeeded, trace
+from armpy_core.readers.model import Model
 
 Progress: TypeAlias = Callable[[int, int], object]
 
 _RECENT_STAGES = 32  # They outlive their executions, so that a new binding or stream need not plan.
 _MOST_TRACES = 4
 _log = logging.getLogger("armpy")
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """A trace and its plan, for all arrivals that have its `layout` and pass the guards of its `space`."""
-
-    point: Point
-    trace: Trace
-    plan: Plan
-    layout: Sequence[Any]
-    space: SizeSpace
-    concrete_because: str = ""
-
-    def sizes_for(self, arrivals: Sequence[Arrival]) -> Sizes | None:
-        """None if the stage does not serve them."""
-        if _layout(arrivals) != self.layout:
-            return None
-        pattern = self.trace.pattern
-        numbers = tuple(
-            [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
-        )
-        sizes = Sizes([(size, n) for size, n in zip(pattern, numbers, strict=True) if isinstance(size, Size)])
-        return sizes if sizes[pattern] == numbers and self.space.admits(sizes) else None
 
 
 class Planner:
@@ -120,19 +97,13 @@ class Planner:
         self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, reason: str = ""
     ) -> Stage:
         for _ in range(_MOST_TRACES):
-            traced = trace(point, arrivals, space, self._points)
+            stage = trace(point, arrivals, space, self._points)
             if not (space and space.solve()):
                 break
-        graph = simplify(traced.graph)
-        plan = Plan(graph, with_host(self.backends, graph), [*point.model.unsupported, *traced.problems])
-        return Stage(
-            point,
-            traced,
-            plan,
-            _layout(arrivals),
-            space or SizeSpace(),
-            reason if any(map(_varies, point.labels.values())) else "",
-        )
+        graph = simplify(stage.graph)
+        stage.plan = Plan(graph, with_host(self.backends, graph), [*point.model.unsupported, *stage.problems])
+        stage.concrete_because = reason if any(map(_varies, point.labels.values())) else ""
+        return stage
 
     def _note_fallback(self, plan: Plan) -> None:
         best = self.backends[0]
@@ -151,11 +122,3 @@ class Planner:
 
 def _varies(labels: Sequence[int | str]) -> bool:
     return str in map(type, labels)
-
-
-def _layout(arrivals: Sequence[Arrival]) -> list[Any]:
-    """All that is no number."""
-    return [
-        (name, dtype, len(shape), len(data) if type(data) is tuple else data)
-        for name, dtype, shape, data in arrivals
-    ]

@@ -4,89 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from armpy_core.errors import ArmpyError, InputError, ModelError, UnsupportedError
-from armpy_core.graph import Graph, Quantization, Shape, Tensor, TensorInfo, is_symbolic, same_size
+from armpy_core.graph import Shape, Tensor, TensorInfo, is_symbolic, same_size
 from armpy_core.graph.graph import needed_nodes
 from armpy_core.graph.size import SizeSpace
 from armpy_core.graph.tensor import constant
 from armpy_core.ops import OPS
-from armpy_core.readers.model import Call, IndexCheck, Inline, Loop, Lowering, Model, OnHost, ValueNeeded
-from armpy_core.readers.symbolic import Table
-
-# What a stage is planned for, of each value that arrives: its name, type and shape, and for a decider its
-# data, as ints if it holds a few whole numbers.
-Arrival: TypeAlias = tuple[str, np.dtype[Any], Shape, Shape | bytes]
-
-
-@dataclass(eq=False)
-class Point:
-    """A place in a model where a stage starts.
-
-    `constants` are the earlier results that needed no run. The others that it `needs` arrive as values.
-    `labels` has for each of those its sizes, and then its data: a name for one that varies, and an int for
-    one that never has. `deciders` are the values whose data decides a shape or a branch.
-    """
-
-    model: Model
-    calls: Sequence[Call]
-    needs: Sequence[str] = ()
-    constants: Mapping[str, Tensor] = field(default_factory=dict)
-    quantizations: Mapping[str, Quantization | None] = field(default_factory=dict)
-    labels: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
-    deciders: frozenset[str] = frozenset()
-    takes_callers_arrays: bool = False
-    concrete_because: str = ""
-
-    @classmethod
-    def start_of(cls, model: Model, takes_callers_arrays: bool = False) -> Point:
-        needed, calls = set(model.outputs), []
-        for call in reversed(model.calls):
-            if not needed.isdisjoint(filter(None, call.outputs)):
-                needed.update(call.inputs)
-                calls.append(call)
-        return cls(
-            model,
-            calls[::-1],
-            quantizations={name: info.quantization for name, info in model.inputs.items()},
-            labels={name: () if name in model.unranked else x.shape for name, x in model.inputs.items()},
-            takes_callers_arrays=takes_callers_arrays,
-        )
-
-
-class Cut(NamedTuple):
-    """The call that ends a stage. `operands` are its inputs as it was lowered with them."""
-
-    call: Call
-    work: OnHost | Loop
-    operands: Sequence[Tensor | None]
-    is_symbolic: bool
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What one stage does. Its graph runs first, then its `cut`, and then the model goes on at `next`.
-
-    A name that is still needed is an output of the graph, or among `constants`, or among `listed`, which
-    the host makes from sizes, or `passed` on from the arrival named there. `tables` are further inputs.
-    `checks` has the indices to verify, each under its name among the graph's inputs or outputs.
-    `pattern` has the sizes and the data of all arrivals, as variables and ints.
-    """
-
-    graph: Graph
-    constants: Mapping[str, Tensor]
-    listed: Mapping[str, Table]
-    passed: Mapping[str, str]
-    tables: Mapping[str, Table]
-    checks: Sequence[tuple[str, Shape, IndexCheck]]
-    cut: Cut | None
-    next: Point | None
-    pattern: Shape
-    problems: Sequence[tuple[str, str]]
+from armpy_core.planning.stage import Arrival, Cut, Point, Stage, layout_of
+from armpy_core.readers.model import Call, IndexCheck, Inline, Loop, Lowering, OnHost, ValueNeeded
 
 
 class DecidersNeeded(Exception):
@@ -98,8 +27,8 @@ class DecidersNeeded(Exception):
 
 def trace(
     point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, points: MutableMapping[Any, Point]
-) -> Trace:
-    """Without a `space` all sizes are ints. Traces that stop at the same place share one of `points`."""
+) -> Stage:
+    """Without a `space` all sizes are ints. Stages that stop at the same place share one of `points`."""
     tracer = _Tracer(point, arrivals, space)
     b, calls = tracer.b, deque(point.calls)
     cut = tracer.lower_until_cut(calls)
@@ -132,7 +61,10 @@ def trace(
         kept = {name: x for name, x in constants.items() if name in needs}
         key = (point.model, *calls, *kept.items())
         following = points.get(key) or points.setdefault(key, tracer.point_at(calls, needs, kept, cut))
-    return Trace(
+    return Stage(
+        point,
+        layout_of(arrivals),
+        space or SizeSpace(),
         b.build(outputs),
         constants,
         listed,

@@ -12,8 +12,8 @@ import numpy as np
 
 from armpy_core.errors import BindError, InputError
 from armpy_core.graph import TensorInfo
-from armpy_core.runtime.engine import Engine
 from armpy_core.planning.host_backend import HOST
+from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.memory import Bound, Buffer, mode_of, worst_of
 from armpy_core.runtime.submissions import Submissions
 from armpy_core.runtime.workspace import Key, Workspace
@@ -113,7 +113,7 @@ class Binding:
         types = {name: info for (name, _), info in self._infos.items()}
         if ready := self._engine.prepare_in(self._workspace, types, {}):
             stage, _, sizes = ready
-            self._is_one_stage = not stage.trace.next
+            self._is_one_stage = not stage.next
             for name, y in stage.plan.graph.outputs.items():
                 self._infos[name, True] = TensorInfo(sizes[y.shape], y.dtype)
         self._workspace.bound[self._submissions] = {}
@@ -142,7 +142,7 @@ class Binding:
             for key, each in new.items():
                 self._anticipate(each, old.get(key))
             for execution in workspace.executions:
-                execution.rewire({old[key]: each for key, each in new.items() if key in old})
+                execution.reconnect({old[key]: each for key, each in new.items() if key in old})
         for each in new.values():
             _require_own_regions(each, bound)
         workspace.bound[self._submissions] = bound

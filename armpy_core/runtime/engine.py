@@ -20,11 +20,11 @@ from armpy_core.backend.releasing import release_all, release_each
 from armpy_core.errors import ArmpyError, BackendError, InputError, ModelError, cannot_run
 from armpy_core.graph import Array, TensorInfo, is_symbolic
 from armpy_core.graph.tensor import constant
+from armpy_core.planning.planner import Planner, Progress
 from armpy_core.readers.model import Model
 from armpy_core.runtime.arrays import Signature
-from armpy_core.runtime.executions import Ready
+from armpy_core.runtime.execution_cache import Ready
 from armpy_core.runtime.memory import Bound
-from armpy_core.planning.planner import Planner, Progress
 from armpy_core.runtime.submissions import Submissions
 from armpy_core.runtime.workspace import Workspace
 
@@ -71,7 +71,7 @@ class Engine:
         if self.is_static and (ready := self.compile(self.model.inputs)):
             stage = ready[0]
             results = stage.plan.graph.outputs
-            if not (stage.trace.next or is_symbolic([y.shape for y in results.values()])):
+            if not (stage.next or is_symbolic([y.shape for y in results.values()])):
                 outputs = {
                     name: TensorInfo(y.shape, y.dtype, info.quantization or y.info.quantization)
                     for name, info in self.model.outputs.items()

@@ -13,10 +13,10 @@ from armpy_core.backend.contract import Workload, page_aligned
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_each
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo, is_symbolic
-from armpy_core.readers.symbolic import Table
 from armpy_core.planning.garbage import collector_paused
-from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 from armpy_core.planning.plan import Plan
+from armpy_core.readers.symbolic import Table
+from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 
 # A small plan gets room for much larger sizes, and one that has grown for at least twice as much.
 _ROOMY_BYTES = 16 << 20
@@ -37,13 +37,6 @@ class Action(NamedTuple):
     buffers: tuple[Buffer | None, ...] = ()  # Of the node's inputs, and then of its outputs.
 
 
-class Wiring(NamedTuple):
-    """The actions of a run with certain ends, and the buffer of each port."""
-
-    actions: list[Action]
-    buffers: list[Buffer]
-
-
 class Execution:
     """It serves all sizes that fit its capacity. Making one allocates nothing: `build` does."""
 
@@ -56,7 +49,9 @@ class Execution:
         self._places: dict[tuple[Backend, Tensor], Buffer] = {}
         self._meeting_places: dict[Tensor, Array] = {}
         self._own: list[list[Buffer]] = []
-        self._wirings: dict[Ends, Wiring] = {}
+        # For the ends of each run so far: its actions, and the buffer that serves each port.
+        self._actions: dict[Ends, list[Action]] = {}
+        self._port_buffers: dict[Ends, list[Buffer]] = {}
         self._resized: set[Ends] = set()
         # By node and buffers. Each list holds its workload from the moment it exists until it is released.
         self._workloads: dict[tuple[Any, ...], list[Workload]] = {}
@@ -89,7 +84,7 @@ class Execution:
         self._own = [
             [self._allocate(port.backend, port.info.nbytes).expect(port.info)] for port in plan.ports
         ]
-        for y, (source, readers) in plan.crossings.items():
+        for y, (source, *readers) in plan.crossings.items():
             self._meet(y, source, readers)
 
     def ends(
@@ -110,21 +105,21 @@ class Execution:
             ends.append(end)
         return tuple(ends)
 
-    def wire(
+    def connect(
         self, ends: Ends, progress: Callable[[int, int], object] | None = None, like: Execution | None = None
-    ) -> Wiring:
-        """Workloads are reconfigured from this execution's own, or else from one `like` it."""
-        if wiring := self._wirings.get(ends):
-            return wiring
-        buffers = [
+    ) -> list[Action]:
+        """The actions of a run. Workloads are reconfigured from its own, or else from one `like` it."""
+        if (actions := self._actions.get(ends)) is not None:
+            return actions
+        buffers = self._port_buffers[ends] = [
             self.memory.use(end, port.backend) or own[0] if isinstance(end, Bound) else end
             for port, end, own in zip(self.plan.ports, ends, self._own, strict=True)
         ]
         places = {
             (port.backend, port.root): buffer for port, buffer in zip(self.plan.ports, buffers, strict=True)
         }
-        if known := next(reversed(self._wirings.values()), None):
-            actions = known.actions.copy()
+        if known := next(reversed(self._actions.values()), None):
+            actions = known.copy()
             for i in self._port_actions:
                 _, backend, node, workload, _ = actions[i]
                 assert isinstance(node, Node)
@@ -132,17 +127,17 @@ class Execution:
         else:
             with collector_paused():
                 actions = self._first_actions(places, progress, like)
-        return self._wirings.setdefault(ends, Wiring(actions, buffers))
+        return self._actions.setdefault(ends, actions)
 
-    def rewire(self, replacements: Mapping[Any, Bound]) -> None:
-        """Prepare each wiring that has one of these arrays for its replacement."""
+    def reconnect(self, replacements: Mapping[Any, Bound]) -> None:
+        """Wherever one of these arrays is an end, prepare the actions for its replacement."""
         new: dict[Any, Any] = dict(replacements)
         # A later stage reads a bound output where it was written.
         for old, bound in replacements.items():
             new |= {buffer: bound.imports.get(backend) for backend, buffer in old.imports.items()}
-        for ends in list(self._wirings):
+        for ends in list(self._actions):
             moved = (new.get(end, end) for end in ends)
-            self.wire(
+            self.connect(
                 tuple(
                     x if isinstance(x, Buffer | Bound) else own[0]
                     for x, own in zip(moved, self._own, strict=True)
@@ -157,12 +152,12 @@ class Execution:
         perform: Callable[[Action], object] | None = None,
     ) -> dict[str, Value]:
         """Queue the work, and return where the outputs will lie. `perform` does each action, if given."""
-        wiring, memory = self.wire(ends), self.memory
+        actions, memory = self.connect(ends), self.memory
         if sizes is not self.sizes or ends not in self._resized:
-            self._resize(sizes, ends, wiring)
+            self._resize(sizes, ends, actions)
         results: dict[str, Value] = {}
         for (name, is_output, _, _, info), end, buffer in zip(
-            self.plan.ports, ends, wiring.buffers, strict=True
+            self.plan.ports, ends, self._port_buffers[ends], strict=True
         ):
             if is_output:
                 buffer.shape, buffer.dtype, results[name] = sizes[info.shape], info.dtype, buffer
@@ -172,7 +167,7 @@ class Execution:
                 memory.bring(name, values[name], buffer)
         memory.has_work = True
         try:
-            for action in wiring.actions:
+            for action in actions:
                 perform(action) if perform else action[0]()
         except Exception as error:
             node = action.subject if isinstance(action.subject, Node) else None
@@ -188,21 +183,19 @@ class Execution:
         self.sizes = Sizes()
 
     def keep_only(self, live: Collection[object]) -> None:
-        """Drop the wirings that have any other end, and release the workloads that only those used."""
-        self._wirings = {
-            ends: wiring for ends, wiring in self._wirings.items() if all(end in live for end in ends)
-        }
-        self._resized &= self._wirings.keys()
-        used = {
-            id(wiring.actions[i].workload) for wiring in self._wirings.values() for i in self._port_actions
-        }
+        """Drop the actions for any other end, and release the workloads that only those used."""
+        kept = [ends for ends in self._actions if all(end in live for end in ends)]
+        self._actions = {ends: self._actions[ends] for ends in kept}
+        self._port_buffers = {ends: self._port_buffers[ends] for ends in kept}
+        self._resized &= self._actions.keys()
+        used = {id(actions[i].workload) for actions in self._actions.values() for i in self._port_actions}
         unused = [held for held in self._at_ports.values() if held and id(held[0]) not in used]
         release_each([(held, _release) for held in reversed(unused)])
         self._at_ports = {key: held for key, held in self._at_ports.items() if held}
 
     def close(self) -> None:
         """Its buffers are the memory's to release."""
-        self._wirings = {}
+        self._actions, self._port_buffers = {}, {}
         release_each([(held, _release) for held in (*self._at_ports.values(), *self._workloads.values())])
 
     def _allocate(self, backend: Backend, nbytes: int) -> Buffer:
@@ -241,13 +234,14 @@ class Execution:
         like: Execution | None,
     ) -> list[Action]:
         plan, actions, port_actions = self.plan, [], []
-        earlier = next(iter(like._wirings.values()), None) if like else None
-        models = {action.subject: action.workload for action in earlier.actions} if earlier else {}
+        earlier = next(iter(like._actions.values()), []) if like else []
+        models = {action.subject: action.workload for action in earlier}
         arrived: set[tuple[Backend, Tensor]] = set()
         for done, (backend, node) in enumerate(plan.steps, 1):
             for x in map(plan.root, node.inputs):
-                if (crossing := plan.crossings.get(x)) and backend is not crossing.source:
-                    for each in (crossing.source, backend):
+                source, *_ = plan.crossings.get(x, (backend,))
+                if source is not backend:
+                    for each in (source, backend):
                         if (each, x) not in arrived:
                             arrived.add((each, x))
                             actions.append(
@@ -291,7 +285,7 @@ class Execution:
                 backend.create_workload(buffers[-1].allocator, node, inputs, outputs, held)
         return Action(held[0].run, backend, node, held[0], buffers)
 
-    def _resize(self, sizes: Sizes, ends: Ends, wiring: Wiring) -> None:
+    def _resize(self, sizes: Sizes, ends: Ends, actions: Sequence[Action]) -> None:
         is_new = sizes is not self.sizes
         if is_new:
             self._resized.clear()
@@ -303,7 +297,7 @@ class Execution:
                 self.memory.write(port.name, table.at(sizes), own[0])
         symbolic = self.plan.symbolic_nodes
         try:
-            for _, backend, node, workload, _ in wiring.actions if symbolic else ():  # noqa: B007
+            for _, backend, node, workload, _ in actions if symbolic else ():  # noqa: B007
                 if workload and node in symbolic:
                     workload.resize(sizes)
         except Exception as error:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from armpy_core._defaults import FLOAT32
 from armpy_core._progress import watching
 from armpy_core.graph import Graph
-from armpy_core.readers import label_of, read
 from armpy_core.planning.garbage import collector_paused
+from armpy_core.planning.planner import Progress
+from armpy_core.readers import label_of, read
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.opening import Settings, open_engine
-from armpy_core.planning.planner import Progress
 
 if TYPE_CHECKING:
     import onnx

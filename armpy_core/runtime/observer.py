@@ -7,10 +7,10 @@ from contextvars import ContextVar
 
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, Shape
+from armpy_core.planning.stage import Stage
 from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.memory import Value
-from armpy_core.planning.planner import Stage
 
 
 class Observer:

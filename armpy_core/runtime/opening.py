@@ -16,9 +16,9 @@ from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
 from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
+from armpy_core.planning.planner import Progress
 from armpy_core.readers.model import Model, Saved
 from armpy_core.runtime.engine import Engine
-from armpy_core.planning.planner import Progress
 from armpy_core.runtime.saving import seed
 
 

@@ -29,17 +29,7 @@ class _Overtaken(BaseException):
     """The backend is ready, and will be quicker than the rest of the stand-in's run."""
 
 
-class _Race(Observer):
-    def __init__(self, compiler: threading.Thread) -> None:
-        self._compiler = compiler
-
-    def perform(self, execution: Execution, action: Action) -> None:
-        if not self._compiler.is_alive():
-            raise _Overtaken
-        action.call()
-
-
-class StandIn:
+class StandIn(Observer):
     """Its time is over once `engine` has done a whole run, or anything has gone wrong.
 
     Of errors it raises only the caller's. The engine meets the others again, as it would have without it.
@@ -100,9 +90,9 @@ class StandIn:
                     return outputs
                 feeds = {name: x.copy() for name, x in engine.signature.feeds(inputs).items()}
                 self._start(lambda: self._whole_run(feeds), owner)  # noqa: B023
-            if (host := self._host) and (compiler := self._compiler):
+            if (host := self._host) and self._compiler:
                 try:
-                    return _within(current_observer, _Race(compiler), lambda: host.run(inputs))
+                    return _within(current_observer, self, lambda: host.run(inputs))
                 except _Overtaken:
                     continue
                 except InputError:
@@ -112,6 +102,12 @@ class StandIn:
             break
         self.wait()
         return engine.run(inputs)
+
+    def perform(self, execution: Execution, action: Action) -> None:
+        """It observes its own runs, to break them off."""
+        if not (self._compiler and self._compiler.is_alive()):
+            raise _Overtaken
+        action.call()
 
     def wait(self) -> None:
         """End its time, and return when nothing compiles any more."""

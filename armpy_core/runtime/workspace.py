@@ -13,15 +13,16 @@ from armpy_core.backend.locking import holding
 from armpy_core.errors import ArmpyError, ModelError, UnsupportedError
 from armpy_core.graph import Array, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant
+from armpy_core.planning.planner import Planner
+from armpy_core.planning.stage import Cut, Point, Stage
+from armpy_core.planning.tracing import DecidersNeeded, blaming
 from armpy_core.readers.model import Call, IndexCheck, Loop, Lowering, OnHost, ValueNeeded
 from armpy_core.readers.symbolic import MOST_ELEMENTS
 from armpy_core.runtime.execution import Execution
-from armpy_core.runtime.executions import Executions, Ready
+from armpy_core.runtime.execution_cache import ExecutionCache, Ready
 from armpy_core.runtime.loops import Stack, run_loop
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.planning.planner import Planner, Stage
-from armpy_core.planning.tracing import Cut, DecidersNeeded, Point, blaming
 
 _T = TypeVar("_T")
 # A name, and whether it is an output's: an input and an output may have the same.
@@ -41,7 +42,7 @@ class Workspace:
         self.feedback: Mapping[str, str] = {}
         self.bound: dict[object, Mapping[Key, Bound]] = {}
         self.memory = Memory()
-        self.executions = Executions(planner, self.memory)
+        self.executions = ExecutionCache(planner, self.memory)
         self.is_closed = False
         self._planner = planner
         self._turn, self._busy = threading.RLock(), threading.Lock()
@@ -68,7 +69,7 @@ class Workspace:
                 }
                 arrivals = tuple((name, x.dtype, x.shape, ()) for name, x in values.items())
                 ready = self.executions.find(start, arrivals, partial(_ends, values, targets, ()))
-                ready[1].wire(ready[1].ends(ready[2], values, targets, ()))
+                ready[1].connect(ready[1].ends(ready[2], values, targets, ()))
                 return ready
         except DecidersNeeded as needed:
             start.deciders |= needed.names
@@ -198,20 +199,17 @@ class Workspace:
                 for name, y in results.items():
                     if isinstance(y, Buffer) and not y.backend.can_reconfigure:
                         results[name] = self.memory.on_host(name, y, f"{y.backend.name} cannot reconfigure")
-            traced = stage.trace
-            for name, source in traced.passed.items():
+            for name, source in stage.passed.items():
                 results[name] = values[source]
-            for name, table in traced.listed.items():
+            for name, table in stage.listed.items():
                 results[name] = table.at(sizes)
-            if traced.next is None:
-                return results | {
-                    name: np.asarray(x.value, order="C") for name, x in traced.constants.items()
-                }
-            if traced.cut:
-                results |= self._run_cut(traced.cut, results, held)
+            if stage.next is None:
+                return results | {name: np.asarray(x.value, order="C") for name, x in stage.constants.items()}
+            if stage.cut:
+                results |= self._run_cut(stage.cut, results, held)
             point, values = (
-                traced.next,
-                {name: results[name] for name in traced.next.needs if name in results},
+                stage.next,
+                {name: results[name] for name in stage.next.needs if name in results},
             )
 
     def _ready(self, point: Point, values: Mapping[str, Value], ends: Callable[..., Any]) -> Ready:
@@ -238,7 +236,7 @@ class Workspace:
     def _run_stage(
         self, stage: Stage, execution: Execution, sizes: Sizes, values: Mapping[str, Value], ends: Any
     ) -> dict[str, Value]:
-        observer, checks = self._observer, stage.trace.checks
+        observer, checks = self._observer, stage.checks
         for name, shape, check in checks:
             if name in values:
                 self._verify(name, values[name], sizes[shape], check, sizes)

@@ -14,10 +14,10 @@ from armpy_core.backend.opened import Backend
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
 from armpy_core.ops import OPS
-from armpy_core.readers.graphs import unfused
-from armpy_core.runtime.execution import run_once
 from armpy_core.planning.placement import place
 from armpy_core.planning.plan import Plan
+from armpy_core.readers.graphs import unfused
+from armpy_core.runtime.execution import run_once
 from armpy_core.testing.bench import Bench, Task
 from armpy_core.testing.engines import try_compiled_bytes
 from armpy_core.testing.expected import Range

@@ -13,13 +13,13 @@ import numpy as np
 from armpy_core.backend.opened import Backend, open_plugin
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
-from armpy_core.runtime.execution import Action, Execution, run_once
 from armpy_core.planning.host_backend import with_host
+from armpy_core.planning.plan import Plan
+from armpy_core.runtime.execution import Action, Execution, run_once
 from armpy_core.runtime.loading import load
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
 from armpy_core.runtime.opening import usable_backends
-from armpy_core.planning.plan import Plan
 from armpy_core.testing.examiner import Examiner
 from armpy_core.testing.expected import Range
 from armpy_core.testing.faults import Failure, Fault

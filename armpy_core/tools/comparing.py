@@ -1,14 +1,14 @@
 """Finds the first node at which two networks of one model differ.
 
 Making every tensor an output would undo the very fusions that may be at fault. Instead each workload's
-results are read as it ends. Both networks place the same simplified graph, which pairs their tensors.
+results are read as it ends. Tensors are paired by the model's node that they come from.
 """
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,12 +18,12 @@ import numpy as np
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
 from armpy_core.graph.graph import needed_nodes
+from armpy_core.planning.host_backend import HOST
+from armpy_core.planning.stage import Stage
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
-from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.planning.planner import Stage
 from armpy_core.tools.nans import NanOrigin, has_nan, nan_origin
 from armpy_core.tools.observing import model_names, read_back, watched
 from armpy_core.tools.samples import random_inputs
@@ -100,6 +100,7 @@ class _Result(NamedTuple):
 class _Recording(NamedTuple):
     """One run of one stage. A tensor that a fusion hides has no result."""
 
+    span: tuple[object, ...]  # The same for the stages of two networks that cover the same calls.
     graph: Graph
     sizes: Sizes
     results: dict[Tensor, _Result]
@@ -126,12 +127,13 @@ class _Reader(Observer):
             if last and last.op == "cast" and y.dtype == np.float16 and not execution.plan.graph.producer(y):
                 self._results[last.inputs[0]] = _Result(action, value)
 
-    def _recording(self, execution: Execution) -> _Recording:
+    def _recording(self, stage: Stage, execution: Execution) -> _Recording:
         results, self._results, plan = self._results, {}, execution.plan
         for view, root in plan.placement.views.items():
             if result := results.get(root):
                 results[view] = result._replace(value=result.value.reshape(execution.sizes[view.shape]))
-        return _Recording(plan.graph, execution.sizes, results)
+        span = [call.name for call in stage.point.calls[:1]], stage.next and len(stage.next.calls)
+        return _Recording(span, plan.graph, execution.sizes, results)
 
 
 class _Recorder(_Reader):
@@ -141,7 +143,7 @@ class _Recorder(_Reader):
         self.host_results: deque[dict[str, Array]] = deque()
 
     def after_stage(self, stage: Stage, execution: Execution) -> None:
-        self.recordings.append(self._recording(execution))
+        self.recordings.append(self._recording(stage, execution))
 
     def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         self.host_results.append(results := run())
@@ -157,11 +159,11 @@ class _Judge(_Reader):
         self._in_step = True
 
     def after_stage(self, stage: Stage, execution: Execution) -> None:
-        recording = self._recording(execution)
+        recording = self._recording(stage, execution)
         if not (self._in_step and self._reference.recordings):
             return
         expected = self._reference.recordings.popleft()
-        if _outline(recording) == _outline(expected):
+        if recording.span == expected.span:
             self._judge(recording, expected)
         else:
             # The runs have taken different branches, so no later stage has a counterpart.
@@ -183,8 +185,13 @@ class _Judge(_Reader):
         def suspects(node: Node) -> tuple[str, ...]:
             return model_names(needed_nodes([*unchecked, node], node.outputs))
 
-        for node, counterpart in zip(got.graph.nodes, expected.graph.nodes, strict=True):
-            ours, theirs = got.results.get(node.output), expected.results.get(counterpart.output)
+        counterparts = _counterparts(got, expected)
+        for node in got.graph.nodes:
+            counterpart = counterparts.get(node)
+            ours, theirs = (
+                got.results.get(node.output),
+                counterpart and expected.results.get(counterpart.output),
+            )
             if not (ours and theirs):
                 unchecked.append(node)
                 continue
@@ -207,8 +214,34 @@ class _Judge(_Reader):
             self._in_step = False
 
 
-def _outline(recording: _Recording) -> list[tuple[object, ...]]:
-    return [(node.name, node.op, recording.sizes[node.output.shape]) for node in recording.graph.nodes]
+def _counterparts(got: _Recording, expected: _Recording) -> dict[Node, Node]:
+    """The graphs differ where only one backend resizes, or takes a quantized layer whole."""
+    pairs: dict[Node, Node] = {}
+    theirs_by_name = _by_name(expected)
+    for name, ours in _by_name(got).items():
+        theirs = theirs_by_name.get(name, [])
+        if _outline(ours, got.sizes) == _outline(theirs, expected.sizes):
+            pairs |= zip(ours, theirs, strict=True)
+        elif theirs and _is_same_layer(ours[-1].output, got.sizes, theirs[-1].output, expected.sizes):
+            pairs[ours[-1]] = theirs[-1]
+    return pairs
+
+
+def _by_name(recording: _Recording) -> dict[str, list[Node]]:
+    nodes: dict[str, list[Node]] = {}
+    for node in recording.graph.nodes:
+        nodes.setdefault(node.name, []).append(node)
+    return nodes
+
+
+def _outline(nodes: Sequence[Node], sizes: Sizes) -> list[tuple[object, ...]]:
+    return [(node.op, node.output.dtype, sizes[node.output.shape]) for node in nodes]
+
+
+def _is_same_layer(ours: Tensor, our_sizes: Sizes, theirs: Tensor, their_sizes: Sizes) -> bool:
+    """Whole or in pieces, a quantized layer ends in the same bytes."""
+    is_bytes = ours.dtype.kind in "iu" and ours.dtype.itemsize == 1
+    return is_bytes and (ours.dtype, our_sizes[ours.shape]) == (theirs.dtype, their_sizes[theirs.shape])
 
 
 def _difference(got: Array, expected: Array) -> tuple[float, tuple[int, ...]]:

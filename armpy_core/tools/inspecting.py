@@ -8,14 +8,14 @@ from typing import Any
 
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInfo
+from armpy_core.planning.host_backend import HOST
+from armpy_core.planning.stage import Stage
 from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Execution
-from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.memory import Value, worst_of
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.planning.planner import Stage
 from armpy_core.tools.inspection import CopyReport, Inspection, NodeReport, WorkloadReport
 from armpy_core.tools.observing import info_at, makers, model_names, watched
 from armpy_core.tools.samples import random_inputs
@@ -117,9 +117,7 @@ class _Survey(Observer):
         }
         declined: dict[str, dict[str, str]] = defaultdict(dict)
         for stage in self.stages:
-            for name, heir in _heirs(
-                stage.trace.graph, set(model_names(n for _, n in stage.plan.steps))
-            ).items():
+            for name, heir in _heirs(stage.graph, set(model_names(n for _, n in stage.plan.steps))).items():
                 if name not in fates:
                     fates[name] = "merged" if heir else "view"
                     places[name] = places[heir] if heir else []
@@ -154,7 +152,7 @@ class _Survey(Observer):
 
     def _add_crossings(self, execution: Execution) -> None:
         names = makers(execution.plan)
-        for y, (source, readers) in execution.plan.crossings.items():
+        for y, (source, *readers) in execution.plan.crossings.items():
             for reader in readers:
                 modes = [execution.crossing_modes[backend, y] for backend in (source, reader)]
                 mode, reason = worst_of([each for each in modes if each[0] == worst_of(modes)[0]])

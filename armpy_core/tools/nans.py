@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from armpy_core.graph import Array, Node, Tensor
+from armpy_core.planning.host_backend import HOST
+from armpy_core.planning.stage import Stage
 from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
-from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.planning.planner import Stage
 from armpy_core.tools.observing import model_names, read_back, watched
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo
+from armpy_core.planning.plan import Plan
 from armpy_core.readers.graphs import unfused
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.memory import Buffer
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.planning.plan import Plan
 
 
 def watched(observer: Observer, network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Node
+from armpy_core.planning.host_backend import HOST
+from armpy_core.planning.planner import Progress
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
-from armpy_core.planning.host_backend import HOST
 from armpy_core.runtime.network import Network, wait_for_compiler
 from armpy_core.runtime.observer import Observer
-from armpy_core.planning.planner import Progress
 from armpy_core.tools.observing import makers, model_names, require_runs, watched
 from armpy_core.tools.samples import random_inputs
 
@@ -127,7 +127,7 @@ class _Stopwatch(Observer):
             return
         call()
         execution.memory.wait()
-        op = "hand over" if backend is execution.plan.crossings[subject].source else "take over"
+        op = "hand over" if backend is execution.plan.crossings[subject][0] else "take over"
         if op == "hand over" or execution.crossing_modes[backend, subject][0] != "shared":
             self._note(_Task(True, (makers(execution.plan)[subject],), op, backend.name), start)
 

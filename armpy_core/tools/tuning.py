@@ -8,10 +8,11 @@ from typing import Any
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import InputError
 from armpy_core.graph import Graph, Node, Sizes, Tensor, is_symbolic
+from armpy_core.planning.planner import Progress
+from armpy_core.planning.stage import Stage
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.planning.planner import Progress, Stage
 from armpy_core.tools.observing import info_at, watched
 from armpy_core.tools.samples import random_inputs
 

@@ -1,8 +1,10 @@
 """Who may import whom."""
 
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,7 @@ LAYERS = [
     {"ops"},
     {"quantization"},
     {"readers", "passes", "backend"},
+    {"planning"},
     {"runtime"},
     {"__init__"},
     {"compat", "tools"},
@@ -83,6 +86,23 @@ def test_the_parts_of_the_core_import_one_way():
             if module.partition(".")[0] == "armpy_core":
                 other = part_of_core(module, name)
                 assert other == own or layer[other] < layer[own], f"{path} imports {module}"
+
+
+@pytest.mark.parametrize("part", ["planning", "runtime"])
+def test_no_files_need_each_other(part):
+    needs = {
+        f"armpy_core.{part}.{path.stem}": {
+            full for module, name in imports(path.read_text()) for full in (module, f"{module}.{name}")
+        }
+        for path in sources(f"armpy_core/{part}")
+    }
+    assert needs.keys() <= set(TopologicalSorter(needs).static_order())
+
+
+@pytest.mark.parametrize("part", ["tools", "cli"])
+def test_tools_and_commands_touch_nothing_private_of_a_network(part):
+    for path in sources(f"armpy_core/{part}"):
+        assert not re.search(r"\b(net|network|reference)\._[a-z]", path.read_text()), path
 
 
 def test_the_drop_ins_use_networks_as_any_program_does():

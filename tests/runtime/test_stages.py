@@ -9,7 +9,7 @@ from memory.fakes import Watch
 from numpy.testing import assert_array_equal
 
 import armpy_core as armpy
-from armpy_core.runtime import executions
+from armpy_core.runtime import execution_cache
 
 ANY_LENGTH = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 BY_SHAPE = "(float[6] x, int64[2] shape) => (float[a, b] y) { z = Neg(x) y = Reshape(z, shape) }"
@@ -84,7 +84,7 @@ def test_a_model_is_cut_where_data_decides_a_shape(load):
 
 @pytest.mark.parametrize("bound, most", [("_MOST_EXECUTIONS", 3), ("_MOST_STEPS", 3), ("_MOST_BYTES", 2600)])
 def test_the_least_recently_used_plans_make_room(load, watch, monkeypatch, bound, most):
-    monkeypatch.setattr(executions, bound, most)
+    monkeypatch.setattr(execution_cache, bound, most)
     net = load(ANY_LENGTH)
     with net.bind({"x": ramp(99)}) as io:
         for length in range(101, 106):
@@ -96,13 +96,13 @@ def test_the_least_recently_used_plans_make_room(load, watch, monkeypatch, bound
 
 
 def test_a_run_does_not_evict_its_own_stages(load, watch, monkeypatch):
-    monkeypatch.setattr(executions, "_MOST_BYTES", 1)
+    monkeypatch.setattr(execution_cache, "_MOST_BYTES", 1)
     net = load(CUT)
     assert [compiles(watch, net, x=ramp(4)) for _ in range(3)] == [True, False, False]
 
 
 def test_threads_may_plan_and_evict_at_once(load, monkeypatch):
-    monkeypatch.setattr(executions, "_MOST_EXECUTIONS", 2)
+    monkeypatch.setattr(execution_cache, "_MOST_EXECUTIONS", 2)
     net, lengths = load(ANY_LENGTH), np.random.default_rng(0).integers(1, 7, 400)
     with ThreadPoolExecutor(4) as pool:
         sums = pool.map(lambda length: net.run({"x": ramp(length)})["y"].sum(), lengths)

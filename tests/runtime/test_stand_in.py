@@ -112,8 +112,8 @@ def test_all_else_waits_for_the_device(model, compiler, use):
 
 
 def test_a_run_on_the_host_gives_way_when_the_device_is_ready(model, compiler, monkeypatch):
-    perform = stand_in._Race.perform
-    monkeypatch.setattr(stand_in._Race, "perform", lambda *given: compiler.finish() or perform(*given))
+    perform = stand_in.StandIn.perform
+    monkeypatch.setattr(stand_in.StandIn, "perform", lambda *given: compiler.finish() or perform(*given))
     with armpy.load(model) as net:
         assert compiler.serves(net)
 

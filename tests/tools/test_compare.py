@@ -35,6 +35,20 @@ def test_the_first_wrong_node_is_named(op, node):
     assert first.got - first.expected == pytest.approx(0.5, rel=1e-5)
 
 
+def test_a_fault_is_found_where_only_one_side_has_symbolic_sizes():
+    model = parsed(
+        """g (float[n, 2] x) => (float[n, 2] y) {
+            shape = Shape(x)
+            [count] sizes = Cast <to = 1> (shape)
+            [scale] scaled = Mul(x, sizes)
+            [wave] waved = Sin(scaled)
+            y = Neg(waved)
+        }"""
+    )
+    report = compared(model, tiny.Faulty("sin"), {"x": np.ones((3, 2), np.float32)})
+    assert report.first_divergence.nodes == ("wave",)
+
+
 def test_a_fault_that_only_the_fusion_has_is_found():
     first = compared(tiny.chain(), tiny.Faulty("neg_exp", fuses=True)).first_divergence
     assert (first.op, first.nodes) == ("neg_exp", ("negate", "grow"))

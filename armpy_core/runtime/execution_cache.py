@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from armpy_core.backend.locking import holding
 from armpy_core.graph import Sizes
+from armpy_core.planning.planner import Planner
+from armpy_core.planning.stage import Arrival, Point, Stage
 from armpy_core.runtime.execution import Ends, Execution
 from armpy_core.runtime.memory import Memory
-from armpy_core.planning.planner import Planner, Stage
-from armpy_core.planning.tracing import Arrival, Point
 
 _MOST_EXECUTIONS = 128
 _MOST_BYTES = 256 << 20
@@ -20,7 +20,7 @@ _MOST_REMEMBERED_SIZES = 256
 Ready: TypeAlias = tuple[Stage, Execution, Sizes]
 
 
-class Executions:
+class ExecutionCache:
     """Those least recently used make room for new ones. `has_litter` says that `keep_only` has work."""
 
     def __init__(self, planner: Planner, memory: Memory) -> None:
@@ -104,10 +104,10 @@ class Executions:
         stage, sizes = self._planner.stage(point, arrivals)
         smaller, execution = (
             self._by_stage.get(stage),
-            Execution(stage.plan, stage.trace.tables, self._memory),
+            Execution(stage.plan, stage.tables, self._memory),
         )
         self._made.append(execution)
         execution.build(sizes, smaller)
-        execution.wire(ends(execution, sizes), self._planner.progress, smaller)
+        execution.connect(ends(execution, sizes), self._planner.progress, smaller)
         self._seen.clear()
         self._by_stage[stage] = execution

@@ -1,0 +1,111 @@
+"""A model runs as a chain of stages, from point to point. Most models are one stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from armpy_core.graph import Graph, Quantization, Shape, Size, Sizes, Tensor
+from armpy_core.graph.size import SizeSpace
+from armpy_core.planning.plan import Plan
+from armpy_core.readers.model import Call, IndexCheck, Loop, Model, OnHost
+from armpy_core.readers.symbolic import Table
+
+# What a stage is planned for, of each value that arrives: its name, type and shape, and for a decider its
+# data, as ints if it holds a few whole numbers.
+Arrival: TypeAlias = tuple[str, np.dtype[Any], Shape, Shape | bytes]
+
+
+@dataclass(eq=False)
+class Point:
+    """A place in a model where a stage starts.
+
+    `constants` are the earlier results that needed no run. The others that it `needs` arrive as values.
+    `labels` has for each of those its sizes, and then its data: a name for one that varies, and an int for
+    one that never has. `deciders` are the values whose data decides a shape or a branch.
+    """
+
+    model: Model
+    calls: Sequence[Call]
+    needs: Sequence[str] = ()
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+    quantizations: Mapping[str, Quantization | None] = field(default_factory=dict)
+    labels: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    deciders: frozenset[str] = frozenset()
+    takes_callers_arrays: bool = False
+    concrete_because: str = ""
+
+    @classmethod
+    def start_of(cls, model: Model, takes_callers_arrays: bool = False) -> Point:
+        needed, calls = set(model.outputs), []
+        for call in reversed(model.calls):
+            if not needed.isdisjoint(filter(None, call.outputs)):
+                needed.update(call.inputs)
+                calls.append(call)
+        return cls(
+            model,
+            calls[::-1],
+            quantizations={name: info.quantization for name, info in model.inputs.items()},
+            labels={name: () if name in model.unranked else x.shape for name, x in model.inputs.items()},
+            takes_callers_arrays=takes_callers_arrays,
+        )
+
+
+class Cut(NamedTuple):
+    """The call that ends a stage. `operands` are its inputs as it was lowered with them."""
+
+    call: Call
+    work: OnHost | Loop
+    operands: Sequence[Tensor | None]
+    is_symbolic: bool
+
+
+@dataclass(eq=False)
+class Stage:
+    """What runs from one point on: the plan of its graph, then its `cut`. The model goes on at `next`.
+
+    It serves all arrivals that have its `layout` and pass the guards of its `space`.
+
+    A name that is still needed is an output of the graph, or among `constants`, or among `listed`, which
+    the host makes from sizes, or `passed` on from the arrival named there. `tables` are further inputs.
+    `checks` has the indices to verify, each under its name among the graph's inputs or outputs.
+    `pattern` has the sizes and the data of all arrivals, as variables and ints.
+    """
+
+    point: Point
+    layout: Sequence[Any]
+    space: SizeSpace
+    graph: Graph
+    constants: Mapping[str, Tensor]
+    listed: Mapping[str, Table]
+    passed: Mapping[str, str]
+    tables: Mapping[str, Table]
+    checks: Sequence[tuple[str, Shape, IndexCheck]]
+    cut: Cut | None
+    next: Point | None
+    pattern: Shape
+    problems: Sequence[tuple[str, str]]
+    plan: Plan = field(init=False)  # The planner adds it, once it keeps a trace.
+    concrete_because: str = ""
+
+    def sizes_for(self, arrivals: Sequence[Arrival]) -> Sizes | None:
+        """None if the stage does not serve them."""
+        if layout_of(arrivals) != self.layout:
+            return None
+        pattern = self.pattern
+        numbers = tuple(
+            [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
+        )
+        sizes = Sizes([(size, n) for size, n in zip(pattern, numbers, strict=True) if isinstance(size, Size)])
+        return sizes if sizes[pattern] == numbers and self.space.admits(sizes) else None
+
+
+def layout_of(arrivals: Sequence[Arrival]) -> list[Any]:
+    """All that is no number."""
+    return [
+        (name, dtype, len(shape), len(data) if type(data) is tuple else data)
+        for name, dtype, shape, data in arrivals
+    ]
