@@ -16,8 +16,10 @@ import numpy as np
 
 from armpy_core.graph.polynomials import Terms, collected, exact_quotient, factored, multiplied
 
-# 0 and 1 change what operators mean, so they are always plain ints.
+# -1, 0 and 1 change what operators mean, so they are always plain ints.
 LEAST_VARIABLE = 2
+# So are the ends of int64, which stand for "no bound", and would overflow in formulas.
+_LARGEST_VARIABLE = 1 << 61
 _HUGE = 1 << 16
 
 
@@ -179,10 +181,11 @@ class SizeSpace:
 
     def variable(self, name: str, value: int) -> int:
         """The same one for the same name and value."""
-        if value < LEAST_VARIABLE:
+        if not LEAST_VARIABLE <= abs(value) <= _LARGEST_VARIABLE:
             return value
         size: Any = self._unknown((name, value), None, (name,), value)
-        self.guards.setdefault(size, _Guard(LEAST_VARIABLE, math.inf))
+        bounds = (LEAST_VARIABLE, _LARGEST_VARIABLE) if value > 0 else (-_LARGEST_VARIABLE, -LEAST_VARIABLE)
+        self.guards.setdefault(size, _Guard(*bounds))
         return size  # type: ignore[no-any-return]
 
     def unknown(self, function: Callable[..., Any], arguments: tuple[Any, ...], key: Hashable = None) -> int:
@@ -251,7 +254,7 @@ class SizeSpace:
             function, arguments, planned = self.unknowns[number]
             for argument in sizes_in(arguments):
                 self.keep_near(argument, spread)
-            if function is None:
+            if function is None and planned > 0:
                 self._narrow(self._alone(number), planned // spread, max(planned, 2 * spread) * spread)
 
     def admits(self, sizes: Sizes) -> bool:
@@ -265,7 +268,8 @@ class SizeSpace:
         """Each guard in words, but for those that only say how large a tensor may be."""
         lines = []
         for size, (low, high, excluded) in self.guards.copy().items():
-            text, high = self.text(size), high if high < _HUGE else math.inf
+            text = self.text(size)
+            low, high = low if low > -_HUGE else -math.inf, high if high < _HUGE else math.inf
             if abs(size._planned) >= _HUGE or not (excluded or low > -math.inf or high < math.inf):
                 continue
             bounds = f"{low} <= " * (low > -math.inf) + text + f" <= {high}" * (high < math.inf)

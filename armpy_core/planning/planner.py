@@ -40,7 +40,7 @@ class Planner:
         self.backends, self.progress = backends, progress or _progress.count
         self.lock = threading.RLock()
         self._warn_of_fallback = warn_of_fallback
-        self._bodies: dict[Model, Point] = {}
+        self._bodies: WeakValueDictionary[Model, Point] = WeakValueDictionary()
         self._points: WeakValueDictionary[Any, Point] = WeakValueDictionary()
         self._stages: WeakKeyDictionary[Stage, None] = WeakKeyDictionary()
         self._recent: deque[Stage] = deque(maxlen=_RECENT_STAGES)
@@ -69,7 +69,6 @@ class Planner:
 
     def close(self) -> None:
         self._recent.clear()
-        self._bodies.clear()
 
     def _widest(self, point: Point, arrivals: Sequence[Arrival]) -> Stage:
         """A stage with symbolic sizes, or failing that one for these sizes alone."""

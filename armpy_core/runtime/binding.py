@@ -13,8 +13,8 @@ import numpy as np
 from armpy_core.errors import BindError, InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.planning.host_backend import HOST
-from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.memory import Bound, Buffer, mode_of, worst_of
+from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.submissions import Submissions
 from armpy_core.runtime.workspace import Key, Workspace
 
@@ -28,7 +28,7 @@ class Binding:
     def __init__(
         self,
         network: object,
-        engine: Engine,
+        runner: Runner,
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
         copy: str,
@@ -36,21 +36,24 @@ class Binding:
         if copy not in ("auto", "never"):
             raise InputError(f"copy must be 'auto' or 'never', not {copy!r}")
         self._network = network  # Dropping a network closes it.
-        self._engine, self._may_copy = engine, copy == "auto"
+        self._runner, self._may_copy = runner, copy == "auto"
         self._infos: dict[Key, TensorInfo] = {}
-        signature = engine.signature
+        signature = runner.signature
         for name in signature.input_names(inputs, complete=True):
             shape = tuple(signature.bindable(name, inputs[name], False, None).shape)
             self._infos[name, False] = TensorInfo(shape, signature.accepted[name].dtype)
         # The workspace files this binding's arrays under `_submissions`, which does not keep it alive.
         self._submissions = Submissions()
         self._is_one_stage = False
-        self._workspace = engine.take_workspace()
-        self._release = partial(_release, engine, self._workspace, self._submissions)
+        self._uncomputed: set[str] = (
+            set()
+        )  # Outputs that no workload writes, as far as is known before a run.
+        self._workspace = runner.take_workspace()
+        self._release = partial(_release, runner, self._workspace, self._submissions)
         try:
             weakref.finalize(self, self._release).atexit = False
-            engine.submissions.add(self._submissions)
-            engine.use(self._workspace, self._workspace.change, partial(self._bind, inputs, outputs))
+            runner.submissions.add(self._submissions)
+            runner.use(self._workspace, self._workspace.change, partial(self._bind, inputs, outputs))
         except BaseException:
             self._release()
             raise
@@ -58,34 +61,34 @@ class Binding:
     def run(self) -> dict[str, Any]:
         """Read the inputs as they are now and fill the outputs. Outputs that are not bound are new arrays."""
         self._catch_up()
-        return self._engine.use(self._workspace, self._run)
+        return self._runner.use(self._workspace, self._run)
 
     def submit(self) -> Future[dict[str, Any]]:
         """Start a run in the background. Leave the bound arrays alone until its future is done."""
-        self._engine.require_open()
+        self._runner.require_open()
         self._bound()
-        return self._submissions.submit(partial(self._engine.use, self._workspace, self._run))
+        return self._submissions.submit(partial(self._runner.use, self._workspace, self._run))
 
     def replace(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> None:
         """Bind other arrays of the same shapes under any names. If this raises, nothing has changed."""
         self._catch_up()
-        self._engine.use(self._workspace, self._workspace.change, partial(self._replace, inputs, outputs))
+        self._runner.use(self._workspace, self._workspace.change, partial(self._replace, inputs, outputs))
 
     @property
     def modes(self) -> dict[str, str]:
         """For each bound name, "shared", "pinned" or "copied": the worst, if several backends use it."""
-        return {name: mode for name, (mode, _) in self._engine.use(self._workspace, self._explained).items()}
+        return {name: mode for name, (mode, _) in self._runner.use(self._workspace, self._explained).items()}
 
     @property
     def reasons(self) -> dict[str, str]:
         """For each bound name, why it has its mode."""
-        return {name: why for name, (_, why) in self._engine.use(self._workspace, self._explained).items()}
+        return {name: why for name, (_, why) in self._runner.use(self._workspace, self._explained).items()}
 
     def close(self) -> None:
         """Wait for submitted runs, and let go of the arrays and the scratch memory."""
-        if not self._engine.is_forked:
+        if not self._runner.is_forked:
             self._submissions.catch_up()
             self._release()
 
@@ -96,38 +99,40 @@ class Binding:
         self.close()
 
     def _catch_up(self) -> None:
-        self._engine.require_open()
+        self._runner.require_open()
         self._submissions.catch_up()
 
     def _bound(self) -> Mapping[Key, Bound]:
         if (bound := self._workspace.bound.get(self._submissions)) is None:
-            self._engine.require_open()
+            self._runner.require_open()
             raise BindError("the binding is closed")
         return bound
 
     def _run(self) -> dict[str, Any]:
-        return self._engine.run_in(self._workspace, *_sides(self._bound()), self._engine.model.outputs)
+        return self._runner.run_in(self._workspace, *_sides(self._bound()), self._runner.model.outputs)
 
     def _bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Workloads are first made for memory of its own, which stays ready for arrays that are copied."""
         types = {name: info for (name, _), info in self._infos.items()}
-        if ready := self._engine.prepare_in(self._workspace, types, {}):
+        if ready := self._runner.prepare_in(self._workspace, types, {}):
             stage, _, sizes = ready
             self._is_one_stage = not stage.next
+            self._uncomputed = {*stage.constants, *stage.listed, *stage.passed}
+            self._uncomputed.update(stage.cut.call.outputs if stage.cut else ())
             for name, y in stage.plan.graph.outputs.items():
                 self._infos[name, True] = TensorInfo(sizes[y.shape], y.dtype)
         self._workspace.bound[self._submissions] = {}
         self._replace(inputs, outputs)
 
     def _replace(self, inputs: Mapping[str, Any] | None, outputs: Mapping[str, Any] | None) -> None:
-        engine, workspace, old = self._engine, self._workspace, self._bound()
+        runner, workspace, old = self._runner, self._workspace, self._bound()
         given = (
-            {(name, False): inputs[name] for name in engine.signature.input_names(inputs, complete=False)}
+            {(name, False): inputs[name] for name in runner.signature.input_names(inputs, complete=False)}
             if inputs is not None
             else {}
         )
         given |= (
-            {(name, True): outputs[name] for name in engine.signature.output_names(outputs)}
+            {(name, True): outputs[name] for name in runner.signature.output_names(outputs)}
             if outputs is not None
             else {}
         )
@@ -137,7 +142,7 @@ class Binding:
             _require_own_memory(each, bound)
         # In the order of a run's inputs, which is the model's.
         bound = {key: bound[key] for key in (*self._infos, *bound) if key in bound}
-        engine.prepare_in(workspace, *_sides(bound))
+        runner.prepare_in(workspace, *_sides(bound))
         if not self._is_one_stage or workspace.feedback:
             for key, each in new.items():
                 self._anticipate(each, old.get(key))
@@ -148,7 +153,7 @@ class Binding:
         workspace.bound[self._submissions] = bound
 
     def _checked(self, name: str, is_output: bool, value: Any) -> Bound:
-        known, signature = self._infos.get((name, is_output)), self._engine.signature
+        known, signature = self._infos.get((name, is_output)), self._runner.signature
         if not (known or is_output):
             raise BindError(f"input {name!r} was left at its default when this binding was made")
         array = signature.bindable(name, value, is_output, known)
@@ -160,18 +165,22 @@ class Binding:
         workspace = self._workspace
         if new.is_output and new.name in workspace.feedback.values():
             new.note(HOST, "copied", "it is also state, which must stay in the network's own memory")
+        elif (
+            new.is_output and (new.name in self._uncomputed or (old and HOST in old.uses)) and all(new.shape)
+        ):
+            new.note(HOST, "copied", "no workload computes it")
         elif old and HOST in old.uses and new.on_host:
-            new.note(HOST, *old.uses[HOST])
-        if new.uses or self._is_one_stage or not all(new.shape):
+            new.note_host_reads()
+        if (new.uses and new.on_host) or new.imports or self._is_one_stage or not all(new.shape):
             return
-        if new.on_host and not new.is_output and new.name in self._engine.planner.start.deciders:
-            new.note(HOST, "shared", "the host reads it in place")
+        if new.on_host and not new.is_output and new.name in self._runner.planner.start.deciders:
+            new.note_host_reads()
             return
         refusals = []
-        for backend in (old and old.imports) or self._engine.backends:
+        for backend in (old and old.imports) or self._runner.backends:
             mode, reason = mode_of(backend, workspace.memory.import_of(new, backend))
             if new.on_host or mode != "copied":
-                new.note(backend.name, mode, reason)
+                new.note(backend.name, mode, f"{reason}, unless a run of its stage shows otherwise")
                 new.expected = new.uses.pop(backend.name)
                 return
             refusals.append(reason)
@@ -195,10 +204,10 @@ def _sides(bound: Mapping[Key, Bound]) -> tuple[dict[str, Bound], dict[str, Boun
     return sides
 
 
-def _release(engine: Engine, workspace: Workspace, submissions: Submissions) -> None:
-    engine.give_back(workspace, submissions)
+def _release(runner: Runner, workspace: Workspace, submissions: Submissions) -> None:
+    runner.give_back(workspace, submissions)
     submissions.close()
-    engine.submissions.discard(submissions)
+    runner.submissions.discard(submissions)
 
 
 def _require_own_memory(new: Bound, bound: Mapping[Key, Bound]) -> None:

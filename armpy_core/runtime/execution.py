@@ -18,8 +18,6 @@ from armpy_core.planning.plan import Plan
 from armpy_core.readers.symbolic import Table
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 
-# A small plan gets room for much larger sizes, and one that has grown for at least twice as much.
-_ROOMY_BYTES = 16 << 20
 _MOST_HEADROOM = 64
 _LARGEST_ROOMY_BLOCK = 128 << 20  # Every OpenCL device allocates this much at once.
 
@@ -66,10 +64,10 @@ class Execution:
     def holds(self, sizes: Sizes) -> bool:
         return all(map(le, sizes[self.plan.varying_bytes], self._capacities.values()))
 
-    def build(self, sizes: Sizes, smaller: Execution | None) -> None:
-        """Allocate for `sizes` with room to spare, and for all that `smaller` held."""
+    def build(self, sizes: Sizes, smaller: Execution | None = None, room: int = 0) -> None:
+        """Allocate for `sizes`, or larger ones up to `room` bytes. After a `smaller` one, for double."""
         plan = self.plan
-        headroom = min(max(_ROOMY_BYTES // max(sizes[plan.nbytes], 1), 2 if smaller else 1), _MOST_HEADROOM)
+        headroom = min(max(room // max(sizes[plan.nbytes], 1), 2 if smaller else 1), _MOST_HEADROOM)
         for size in plan.varying_bytes:
             roomy = min(sizes[size] * headroom, _LARGEST_ROOMY_BLOCK)
             self._capacities[size] = max(sizes[size], roomy, smaller._capacities[size] if smaller else 0)
@@ -88,17 +86,21 @@ class Execution:
             self._meet(y, source, readers)
 
     def ends(
-        self, sizes: Sizes, values: Mapping[str, Any], targets: Mapping[str, Bound], held: Collection[Buffer]
+        self,
+        sizes: Sizes,
+        values: Mapping[str, Any],
+        targets: Mapping[str, Bound],
+        needed: Collection[Buffer],
     ) -> Ends:
-        """Values are used where they lie if they can be. No output goes to a buffer that is `held`."""
+        """Values are used where they lie if they can be. No output goes to a buffer that is `needed`."""
         ends: list[Buffer | Bound] = []
         for (name, is_output, backend, _, info), own in zip(self.plan.ports, self._own, strict=True):
             end = targets.get(name) if is_output else values.get(name)
             if type(end) is Bound:
                 if is_output and end.shape != sizes[info.shape]:
                     raise end.misfit(sizes[info.shape])
-            elif is_output and own[0] in held and backend.can_reconfigure:
-                if not (end := next((spare for spare in own if spare not in held), None)):
+            elif is_output and own[0] in needed and backend.can_reconfigure:
+                if not (end := next((spare for spare in own if spare not in needed), None)):
                     own.append(end := self._allocate(backend, info.nbytes).expect(info))
             elif not (type(end) is Buffer and end.backend is backend and backend.can_reconfigure):
                 end = own[0]
@@ -315,7 +317,7 @@ def run_once(plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
     memory, sizes = Memory(), Sizes()
     execution = Execution(plan, {}, memory)
     try:
-        execution.build(sizes, None)
+        execution.build(sizes)
         results = execution.run(sizes, execution.ends(sizes, inputs, {}, ()), inputs)
         outputs = {name: memory.copy_of(name, value) for name, value in results.items()}
         memory.wait()

@@ -15,6 +15,7 @@ from armpy_core.runtime.memory import Memory
 _MOST_EXECUTIONS = 128
 _MOST_BYTES = 256 << 20
 _MOST_STEPS = 4096
+_ROOM_BYTES = 16 << 20  # To grow into, for the first stages. Each further one gets less.
 _MOST_REMEMBERED_SIZES = 256
 
 Ready: TypeAlias = tuple[Stage, Execution, Sizes]
@@ -107,7 +108,7 @@ class ExecutionCache:
             Execution(stage.plan, stage.tables, self._memory),
         )
         self._made.append(execution)
-        execution.build(sizes, smaller)
+        execution.build(sizes, smaller, _ROOM_BYTES // (len(self._by_stage) // 2 + 1))
         execution.connect(ends(execution, sizes), self._planner.progress, smaller)
         self._seen.clear()
         self._by_stage[stage] = execution

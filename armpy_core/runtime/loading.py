@@ -14,7 +14,7 @@ from armpy_core.planning.garbage import collector_paused
 from armpy_core.planning.planner import Progress
 from armpy_core.readers import label_of, read
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.opening import Settings, open_runner
 
 if TYPE_CHECKING:
     import onnx
@@ -57,6 +57,6 @@ def load_with(
 ) -> Network:
     """`when_open` is called between opening the devices and compiling."""
     with nullcontext() if progress else watching(label_of(model)), collector_paused():
-        engine = open_engine(read(model, settings.signature), settings, progress)
+        runner = open_runner(read(model, settings.signature), settings, progress)
         when_open()
-        return Network(engine, settings)
+        return Network(runner, settings)

@@ -55,13 +55,13 @@ def run_loop(
 class Stack:
     """The values that an output has had, one for each trip: on their device, if its allocator can copy.
 
-    `buffers` are those that earlier runs of the loop used. It takes one that is not `held`, or adds one.
+    `buffers` are those that earlier runs of the loop used. It takes one that is not `needed`, or adds one.
     """
 
-    def __init__(self, memory: Memory, buffers: list[Buffer], held: Collection[Buffer]) -> None:
+    def __init__(self, memory: Memory, buffers: list[Buffer], needed: Collection[Buffer]) -> None:
         self.length = 0
         self._memory, self._buffers = memory, buffers
-        self._buffer = next((buffer for buffer in buffers if buffer not in held), None)
+        self._buffer = next((buffer for buffer in buffers if buffer not in needed), None)
         self._rows: list[Array] = []
         self._row: TensorInfo | None = None
 

@@ -94,6 +94,10 @@ class Bound:
             raise BindError(f"{self.name!r} would have to be copied ({reason})")
         self.uses[user] = mode, reason
 
+    def note_host_reads(self) -> None:
+        obstacle = _obstacle(self.array)
+        self.note(HOST, "copied" if obstacle else "shared", obstacle or "the host reads it in place")
+
 
 # A host array is C-contiguous, and nobody writes to it.
 Value: TypeAlias = Array | Buffer | Bound
@@ -191,7 +195,7 @@ class Memory:
     def on_host(self, name: str, value: Value, reason: str, wait: bool = True) -> Array:
         """The value, not to be written."""
         if isinstance(value, Bound) and value.on_host:
-            value.uses.setdefault(HOST, ("shared", "the host reads it in place"))
+            value.note_host_reads()
             return _contiguous(value.array)
         if isinstance(value, np.ndarray):
             return value

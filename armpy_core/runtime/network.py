@@ -23,9 +23,9 @@ from armpy_core.readers.model import Compiled, Files, Saved
 from armpy_core.readers.saved import write_saved
 from armpy_core.runtime.arrays import fits
 from armpy_core.runtime.binding import Binding
-from armpy_core.runtime.engine import Engine
-from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.opening import Settings, open_runner
 from armpy_core.runtime.pickling import pack, unpack
+from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import compiled_by
 from armpy_core.runtime.stand_in import StandIn
 from armpy_core.runtime.stream import Stream
@@ -42,29 +42,29 @@ class Network:
 
     _stand_in: StandIn | None
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, runner: Runner, settings: Settings) -> None:
         self._start(settings, None)
-        self._adopt(engine)
+        self._adopt(runner)
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
         """In the model's order. A symbolic size is a str."""
-        return dict(self._engine.model.inputs)
+        return dict(self._runner.model.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
         """In the model's order. A symbolic size is a str."""
-        return dict(self._engine.model.outputs)
+        return dict(self._runner.model.outputs)
 
     @property
     def backends(self) -> dict[str, str]:
         """The name of each backend's device, in order of preference."""
-        return {backend.name: backend.device.name for backend in self._engine.backends}
+        return {backend.name: backend.device.name for backend in self._runner.backends}
 
     @property
     def metadata(self) -> dict[str, str]:
         """An ONNX file's `metadata_props`, or a TFLite file's description and signatures."""
-        return dict(self._engine.model.metadata)
+        return dict(self._runner.model.metadata)
 
     @property
     def stand_in(self) -> str | None:
@@ -73,16 +73,16 @@ class Network:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays."""
-        engine = self._engine
+        runner = self._runner
         if stand_in := self._stand_in:
             outputs = stand_in.run(inputs, self)
             self._stand_in = None if stand_in.is_gone else stand_in
             return outputs
-        return engine.run(inputs)
+        return runner.run(inputs)
 
     def empty(self, name: str, shape: Sequence[int] | None = None) -> Array:
         """An array for an input or output, in memory that imports best. `shape` fixes symbolic sizes."""
-        self._engine.require_open()
+        self._runner.require_open()
         declared = self.inputs.get(name) or self.outputs.get(name)
         if declared is None:
             names = ", ".join(map(repr, [*self.inputs, *self.outputs]))
@@ -91,7 +91,7 @@ class Network:
             sizes = tuple(map(index, declared.shape if shape is None else shape))
         except TypeError:
             raise InputError(f"{name!r} is {declared}: give all its sizes as ints in shape=") from None
-        unranked = name in self._engine.model.unranked
+        unranked = name in self._runner.model.unranked
         if shape is None and unranked:
             raise InputError(f"the model does not give the shape of {name!r}: give it in shape=")
         if min(sizes, default=0) < 0 or not (unranked or fits(sizes, declared.shape)):
@@ -99,7 +99,7 @@ class Network:
         info = TensorInfo(sizes, declared.dtype)
         if info.nbytes > limits.tensor_bytes:
             raise InputError(f"a tensor {info} is larger than armpy.limits.tensor_bytes")
-        return self._engine.use(None, lambda: _empty(self._engine.backends[0], info))
+        return self._runner.use(None, lambda: _empty(self._runner.backends[0], info))
 
     def bind(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None, *, copy: str = "auto"
@@ -109,8 +109,8 @@ class Network:
         Arrays are imported where they can be and otherwise copied, which `copy="never"` refuses.
         """
         wait_for_compiler(self)
-        self._engine.require_open()
-        return Binding(self, self._engine, inputs, {} if outputs is None else outputs, copy)
+        self._runner.require_open()
+        return Binding(self, self._runner, inputs, {} if outputs is None else outputs, copy)
 
     def stream(self, state: Mapping[str, str]) -> Stream:
         """Run again and again, with `state` naming for each state input the output that feeds it next time.
@@ -119,12 +119,12 @@ class Network:
         other inputs, or else 0.
         """
         wait_for_compiler(self)
-        self._engine.require_open()
-        return Stream(self, self._engine, state)
+        self._runner.require_open()
+        return Stream(self, self._runner, state)
 
     def reset_state(self) -> None:
         """Start the next run from fresh state. It matters only with `keep_state=True`."""
-        self._engine.reset_state()
+        self._runner.reset_state()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, its settings and all that was compiled so far as one file, which `load` takes."""
@@ -155,31 +155,31 @@ class Network:
         self._start(settings, (content, compiled))
 
     @property
-    def _engine(self) -> Engine:
+    def _runner(self) -> Runner:
         return self._opened or holding(self._opening, self._open)
 
     def _parts(self) -> _Parts:
         if unopened := self._unopened:
             return unopened
         wait_for_compiler(self)
-        engine = self._engine
-        model = engine.model
+        runner = self._runner
+        model = runner.model
 
         def collect() -> _Parts:
             assert model.content
-            return model.content(), compiled_by(engine.backends, model.saved.compiled if model.saved else ())
+            return model.content(), compiled_by(runner.backends, model.saved.compiled if model.saved else ())
 
         # This also stops a forked child, which shares the position in the model's file with its parent.
-        return engine.use(None, collect)
+        return runner.use(None, collect)
 
     def _start(self, settings: Settings, unopened: _Parts | None) -> None:
         self._settings, self._unopened = settings, unopened
-        self._opened: Engine | None = None
+        self._opened: Runner | None = None
         self._stand_in = None
         self._closed = False
         self._opening: threading.Lock = threading.Lock()
 
-    def _open(self) -> Engine:
+    def _open(self) -> Runner:
         if self._closed and not self._opened:
             raise ArmpyError("the network is closed")
         if not self._unopened:
@@ -187,58 +187,58 @@ class Network:
             return self._opened
         content, compiled = self._unopened
         model = replace(read(content, self._settings.signature), saved=Saved(compiled))
-        return self._adopt(open_engine(model, self._settings))
+        return self._adopt(open_runner(model, self._settings))
 
-    def _adopt(self, engine: Engine) -> Engine:
-        self._stand_in = stand_in = StandIn.of(engine, self._settings.completed_by(engine.model.saved))
+    def _adopt(self, runner: Runner) -> Runner:
+        self._stand_in = stand_in = StandIn.of(runner, self._settings.completed_by(runner.model.saved))
         try:
-            stand_in.prepare(self) if stand_in else engine.prepare()
+            stand_in.prepare(self) if stand_in else runner.prepare()
         except BaseException:
-            _close(engine, stand_in)
+            _close(runner, stand_in)
             raise
-        weakref.finalize(self, _close, engine, stand_in).atexit = False
+        weakref.finalize(self, _close, runner, stand_in).atexit = False
         # The caller may go on to change the lists and dicts that it gave to `load`.
-        self._settings = self._settings.completed_by(engine.model.saved)
+        self._settings = self._settings.completed_by(runner.model.saved)
         self._settings = replace(
             self._settings,
-            backends=self._settings.backends and [backend.name for backend in engine.backends],
+            backends=self._settings.backends and [backend.name for backend in runner.backends],
             options={
                 name: {key: copy(x) if isinstance(x, list | set | dict) else x for key, x in options.items()}
                 for name, options in self._settings.options.items()
             },
-            outputs=self._settings.outputs and list(engine.model.outputs),
+            outputs=self._settings.outputs and list(runner.model.outputs),
         )
-        self._opened, self._unopened = engine, None
-        return engine
+        self._opened, self._unopened = runner, None
+        return runner
 
 
 def unranked_names(network: Network) -> frozenset[str]:
     """The inputs and outputs whose rank the file does not give."""
-    return network._engine.model.unranked
+    return network._runner.model.unranked
 
 
 def label_of_network(network: Network) -> str:
-    return network._engine.model.label
+    return network._runner.model.label
 
 
 def compile_for(network: Network, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """Do ahead all that a run can do without the inputs' data. The result is the inputs as arrays."""
     wait_for_compiler(network)
-    feeds = network._engine.signature.feeds(inputs)
-    network._engine.compile(feeds)
+    feeds = network._runner.signature.feeds(inputs)
+    network._runner.compile(feeds)
     return feeds
 
 
 def wait_for_compiler(network: Network) -> None:
     """From now on no stand-in serves its runs."""
-    if network._engine and (stand_in := network._stand_in):
+    if network._runner and (stand_in := network._stand_in):
         stand_in.wait()
 
 
-def _close(engine: Engine, stand_in: StandIn | None) -> None:
+def _close(runner: Runner, stand_in: StandIn | None) -> None:
     if stand_in:
         stand_in.wait()
-    engine.close()
+    runner.close()
 
 
 def _empty(backend: Backend, info: TensorInfo) -> Array:

@@ -18,7 +18,7 @@ from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
 from armpy_core.planning.planner import Progress
 from armpy_core.readers.model import Model, Saved
-from armpy_core.runtime.engine import Engine
+from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import seed
 
 
@@ -47,8 +47,8 @@ class Settings:
         )
 
 
-def open_engine(model: Model, settings: Settings, progress: Progress | None = None) -> Engine:
-    """The engine has compiled nothing yet. The caller closes it."""
+def open_runner(model: Model, settings: Settings, progress: Progress | None = None) -> Runner:
+    """The runner has compiled nothing yet. The caller closes it."""
     opened: list[Backend] = []
     settings = settings.completed_by(model.saved)
     try:
@@ -58,7 +58,7 @@ def open_engine(model: Model, settings: Settings, progress: Progress | None = No
         _open_all(opened, wanted, settings.options, settings.precision)
         if model.saved:
             seed(opened, model.saved.compiled, model.label)
-        return Engine(model, opened, settings.keep_state, progress, warn_of_fallback=not wanted)
+        return Runner(model, opened, settings.keep_state, progress, warn_of_fallback=not wanted)
     except BaseException:
         release_all([*(backend.close for backend in opened), model.close])
         raise

@@ -16,10 +16,10 @@ from armpy_core.backend.contract import WouldCompile, is_impatient
 from armpy_core.backend.locking import holding
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array
-from armpy_core.runtime.engine import Engine
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.runtime.opening import Settings, open_engine
+from armpy_core.runtime.opening import Settings, open_runner
+from armpy_core.runtime.runner import Runner
 
 _T = TypeVar("_T")
 _log = logging.getLogger("armpy")
@@ -30,32 +30,32 @@ class _Overtaken(BaseException):
 
 
 class StandIn(Observer):
-    """Its time is over once `engine` has done a whole run, or anything has gone wrong.
+    """Its time is over once `runner` has done a whole run, or anything has gone wrong.
 
-    Of errors it raises only the caller's. The engine meets the others again, as it would have without it.
+    Of errors it raises only the caller's. The runner meets the others again, as it would have without it.
     """
 
-    def __init__(self, engine: Engine, settings: Settings, name: str) -> None:
+    def __init__(self, runner: Runner, settings: Settings, name: str) -> None:
         self.is_over = False
-        self._engine, self._name = engine, name
+        self._runner, self._name = runner, name
         self._settings = replace(settings, backends=[name], outputs=None)
-        self._host: Engine | None = None
+        self._host: Runner | None = None
         self._compiler: threading.Thread | None = None
         self._starting = threading.RLock()
 
     @classmethod
-    def of(cls, engine: Engine, settings: Settings) -> StandIn | None:
+    def of(cls, runner: Runner, settings: Settings) -> StandIn | None:
         """None unless the choice of backends is armpy's, and one of them works on the host node by node.
 
         State that a network keeps lies with one backend, and a caller's `progress` expects its own thread.
         """
-        best, *others = engine.backends
+        best, *others = runner.backends
         hosts = [backend for backend in others if backend.on_host and not backend.is_engine]
         are_named = settings.backends or os.environ.get("ARMPY_BACKENDS")
-        has_progress = engine.planner.progress is not _progress.count
-        if are_named or best.on_host or not hosts or engine.hidden_state or has_progress:
+        has_progress = runner.planner.progress is not _progress.count
+        if are_named or best.on_host or not hosts or runner.hidden_state or has_progress:
             return None
-        return cls(engine, settings, hosts[0].name)
+        return cls(runner, settings, hosts[0].name)
 
     @property
     def serving(self) -> str | None:
@@ -67,28 +67,28 @@ class StandIn(Observer):
         return self.is_over and not self._host
 
     def prepare(self, owner: object) -> None:
-        """As `Engine.prepare`. The compiling thread keeps `owner` alive, whose end would wait for it."""
+        """As `Runner.prepare`. The compiling thread keeps `owner` alive, whose end would wait for it."""
         with suppress(WouldCompile):
-            return _within(is_impatient, True, self._engine.prepare)
-        if self._start(self._engine.prepare, owner) and self._host:
-            self._engine.model = replace(
-                self._engine.model, outputs=self._host.model.outputs, unranked=self._host.model.unranked
+            return _within(is_impatient, True, self._runner.prepare)
+        if self._start(self._runner.prepare, owner) and self._host:
+            self._runner.model = replace(
+                self._runner.model, outputs=self._host.model.outputs, unranked=self._host.model.unranked
             )
         else:
             self.wait()
-            self._engine.prepare()
+            self._runner.prepare()
 
     def run(self, inputs: Mapping[str, Any], owner: object) -> dict[str, Array]:
-        engine = self._engine
-        engine.require_open()
+        runner = self._runner
+        runner.require_open()
         # A tool that observes a run wants to see the backends that users get in the end.
         while not (self.is_over or current_observer.get()):
             if not self.serving:
                 with suppress(WouldCompile):
-                    outputs = _within(is_impatient, True, lambda: engine.run(inputs))
+                    outputs = _within(is_impatient, True, lambda: runner.run(inputs))
                     self.wait()
                     return outputs
-                feeds = {name: x.copy() for name, x in engine.signature.feeds(inputs).items()}
+                feeds = {name: x.copy() for name, x in runner.signature.feeds(inputs).items()}
                 self._start(lambda: self._whole_run(feeds), owner)  # noqa: B023
             if (host := self._host) and self._compiler:
                 try:
@@ -101,7 +101,7 @@ class StandIn(Observer):
                     pass
             break
         self.wait()
-        return engine.run(inputs)
+        return runner.run(inputs)
 
     def perform(self, execution: Execution, action: Action) -> None:
         """It observes its own runs, to break them off."""
@@ -111,12 +111,12 @@ class StandIn(Observer):
 
     def wait(self) -> None:
         """End its time, and return when nothing compiles any more."""
-        if self._engine.is_forked:
+        if self._runner.is_forked:
             return
         holding(self._starting, setattr, self, "is_over", True)
         compiler = self._compiler
         if compiler and compiler.is_alive() and compiler is not threading.current_thread():
-            with _progress.watching(self._engine.model.label):
+            with _progress.watching(self._runner.model.label):
                 compiler.join()
         if host := self._host:
             host.close()
@@ -124,7 +124,7 @@ class StandIn(Observer):
 
     def _whole_run(self, feeds: Mapping[str, Array]) -> None:
         """Only a run finds the stages that depend on data."""
-        self._engine.run(feeds)
+        self._runner.run(feeds)
         self.is_over = True
 
     def _start(self, work: Callable[[], object], owner: object) -> bool:
@@ -135,8 +135,8 @@ class StandIn(Observer):
             return not self.is_over
         try:
             if not self._host:
-                self._host = open_engine(
-                    replace(self._engine.model, close=lambda: None, saved=None), self._settings
+                self._host = open_runner(
+                    replace(self._runner.model, close=lambda: None, saved=None), self._settings
                 )
                 self._host.prepare()
             # It is no daemon, so that a short program still leaves the kernels for the next one.
@@ -147,7 +147,7 @@ class StandIn(Observer):
             _log.info("%s cannot stand in, so runs wait for the compiler: %s", self._name, error)
             self.is_over = True
             return False
-        _log.info("%s serves runs while %s compiles", self._name, self._engine.backends[0].name)
+        _log.info("%s serves runs while %s compiles", self._name, self._runner.backends[0].name)
         return True
 
     def _compile(self, work: Callable[[], object], _owner: object) -> None:

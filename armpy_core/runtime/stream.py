@@ -11,9 +11,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from armpy_core.errors import ArmpyError, InputError
-from armpy_core.graph import Array, Shape
+from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.runtime.arrays import Signature
-from armpy_core.runtime.engine import Engine
+from armpy_core.runtime.runner import Runner
 
 _T = TypeVar("_T")
 
@@ -24,19 +24,19 @@ class Stream:
     Its methods may be called from any thread. One that raises leaves the state as it was.
     """
 
-    def __init__(self, network: object, engine: Engine, state: Mapping[str, str]) -> None:
+    def __init__(self, network: object, runner: Runner, state: Mapping[str, str]) -> None:
         self._network = network  # Dropping a network closes it.
-        self._engine, self._feedback = engine, _feedback(engine, state)
-        self._infos = {name: engine.signature.accepted[name] for name in self._feedback}
-        self._signature = engine.signature.only(engine.signature.accepted.keys() - self._feedback.keys())
-        self._outputs = [name for name in engine.model.outputs if name not in self._feedback.values()]
+        self._runner, self._feedback = runner, _feedback(runner, state)
+        self._infos = {name: runner.signature.accepted[name] for name in self._feedback}
+        self._signature = runner.signature.only(runner.signature.accepted.keys() - self._feedback.keys())
+        self._outputs = [name for name in runner.model.outputs if name not in self._feedback.values()]
         # A network that keeps state of its own gives each stream a fresh copy of that too.
         self._hidden = {
-            name: np.asarray(first, order="C") for name, (_, first) in engine.hidden_state.items()
+            name: np.asarray(first, order="C") for name, (_, first) in runner.hidden_state.items()
         }
         self._first_shapes: dict[str, Shape] = {}
-        self._workspace = engine.take_workspace(shares_state=False)
-        self._release = partial(engine.give_back, self._workspace, None)
+        self._workspace = runner.take_workspace(shares_state=False)
+        self._release = partial(runner.give_back, self._workspace, None)
         weakref.finalize(self, self._release).atexit = False
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -50,10 +50,14 @@ class Stream:
 
     def reset(self, state: Mapping[str, Any] | None = None) -> None:
         """Start again from the given arrays, and from zeros for the rest."""
-        given = self._engine.signature.only(self._feedback).feeds(
+        given = self._runner.signature.only(self._feedback).feeds(
             {} if state is None else state, complete=False
         )
-        self._use(self._set, {name: np.array(x) for name, x in given.items()})
+        # What `state` gives before any run is no start for a batch of 0.
+        unset = {name: _shape(info, {}) for name, info in self._infos.items()}
+        self._use(
+            self._set, {name: np.array(x) for name, x in given.items() if x.size or x.shape != unset[name]}
+        )
 
     def truncate(self, length: int) -> None:
         """Cut each state that grows, such as a decoder's cache, back to its first `length` entries."""
@@ -75,53 +79,78 @@ class Stream:
                 raise ArmpyError("the stream is closed")
             return work(*arguments)
 
-        return self._engine.use(self._workspace, if_open)
+        return self._runner.use(self._workspace, if_open)
 
     def _run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         workspace, feeds = self._workspace, self._signature.feeds(inputs)
         if len(workspace.state) == len(self._feedback) + len(self._hidden):
             return self._step(feeds)
+        return self._first_step(feeds)
+
+    def _first_step(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        """Sizes of the state that no input names start as 0, unless one of them proves to be the batch."""
+        workspace, given = self._workspace, self._workspace.state
         named = {
             label: size
             for name, x in feeds.items()
             for label, size in zip(self._signature.accepted[name].shape, x.shape, strict=False)
         }
-        try:
-            return self._step(feeds | self._zeros(named, 0))
-        except InputError as error:
-            # Where a file leaves its batch unnamed, an empty state cannot be what is meant.
-            batch = next((x.shape[0] for x in feeds.values() if x.ndim), 0)
+        empty, batched = self._zeros(named), self._zeros(named | self._unnamed_batch(feeds, named))
+        guesses = {
+            (name, axis): size
+            for name in self._feedback.keys() - given.keys()
+            for axis, size in enumerate(batched[name].shape)
+            if size != empty[name].shape[axis]
+        }
+        for start in (empty, batched) if guesses else ():
             try:
-                return self._step(feeds | self._zeros(named, batch))
+                outputs = self._step(feeds | start)
             except InputError:
-                raise error from error.__cause__
+                continue
+            # A length that starts at 0 grows, and a batch stays as it is.
+            after = {(name, axis): workspace.state[name].shape[axis] for name, axis in guesses}
+            if all(after.values()) if start is empty else after == guesses:
+                return outputs
+            self._set(given)
+        return self._step(feeds | empty)
+
+    def _unnamed_batch(self, feeds: Mapping[str, Array], named: Mapping[Any, int]) -> dict[Any, int]:
+        """For each state that does not name the inputs' first axis, that size for its first free one."""
+        name = next((name for name, x in feeds.items() if x.ndim), None)
+        if name is None or not all(x.size for x in feeds.values()):
+            return {}
+        batch = self._signature.accepted[name].shape[:1]
+        free = [
+            [size for size in info.shape if isinstance(size, str) and size not in named]
+            for info in self._infos.values()
+            if not any(isinstance(label, str) and label in info.shape for label in batch)
+        ]
+        return {labels[0]: feeds[name].shape[0] for labels in free if labels}
 
     def _step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         workspace = self._workspace
         workspace.feedback = self._feedback | {
-            name: later for name, (later, _) in self._engine.hidden_state.items()
+            name: later for name, (later, _) in self._runner.hidden_state.items()
         }
         shapes = self._first_shapes or {name: x.shape for name, x in {**feeds, **workspace.state}.items()}
-        outputs = self._engine.run_in(workspace, feeds, {}, self._outputs)
+        outputs = self._runner.run_in(workspace, feeds, {}, self._outputs)
         self._first_shapes = shapes
         return outputs
 
-    def _zeros(self, named: Mapping[Any, int], otherwise: int) -> dict[str, Array]:
+    def _zeros(self, named: Mapping[Any, int]) -> dict[str, Array]:
         """The state that is not there yet."""
         zeros = {}
         for name, info in self._infos.items():
-            if name in self._engine.model.unranked and name not in self._workspace.state:
+            if name in self._runner.model.unranked and name not in self._workspace.state:
                 raise InputError(
                     f"the model does not give the shape of {name!r}: start with reset({{{name!r}: array}})"
                 )
-            zeros[name] = np.zeros(
-                [named.get(x, otherwise) if isinstance(x, str) else x for x in info.shape], info.dtype
-            )
+            zeros[name] = np.zeros(_shape(info, named), info.dtype)
         return zeros | self._hidden
 
     def _copies(self) -> dict[str, Array]:
         workspace = self._workspace
-        state = {**self._zeros({}, 0), **workspace.state}
+        state = {**self._zeros({}), **workspace.state}
         try:
             copies = {name: workspace.memory.copy_of(name, state[name]) for name in self._feedback}
             workspace.memory.wait()
@@ -130,7 +159,7 @@ class Stream:
             raise
         return copies
 
-    def _set(self, state: Mapping[str, Array]) -> None:
+    def _set(self, state: Mapping[str, Any]) -> None:
         self._workspace.state, self._first_shapes = state, {}
 
     def _truncate(self, length: int) -> None:
@@ -159,7 +188,7 @@ class Stream:
         )
         if len(grown) == 1:
             return grown[0]
-        later = self._engine.model.outputs[self._feedback[name]].shape
+        later = self._runner.model.outputs[self._feedback[name]].shape
         axes = [
             i
             for i, x in enumerate(declared)
@@ -168,9 +197,13 @@ class Stream:
         return axes[0] if len(axes) == 1 else None
 
 
-def _feedback(engine: Engine, state: Mapping[str, str]) -> dict[str, str]:
+def _shape(info: TensorInfo, named: Mapping[Any, int]) -> Shape:
+    return tuple(named.get(size, 0) if isinstance(size, str) else size for size in info.shape)
+
+
+def _feedback(runner: Runner, state: Mapping[str, str]) -> dict[str, str]:
     """In the model's order, once each output is seen to fit its input."""
-    signature: Signature = engine.signature
+    signature: Signature = runner.signature
     if not (isinstance(state, Mapping) and all(isinstance(name, str) for name in state.values())):
         raise InputError(
             "state is a dict from each state input to the output that feeds it, such as {'h': 'h_out'}"
@@ -178,10 +211,10 @@ def _feedback(engine: Engine, state: Mapping[str, str]) -> dict[str, str]:
     signature.output_names(dict.fromkeys(state.values()))
     feedback = {name: state[name] for name in signature.input_names(state, complete=False)}
     for name, later in feedback.items():
-        x, y = signature.accepted[name], engine.model.outputs[later]
+        x, y = signature.accepted[name], runner.model.outputs[later]
         sizes_fit = len(x.shape) == len(y.shape) and all(
             a == b or isinstance(a, str) or isinstance(b, str) for a, b in zip(x.shape, y.shape, strict=True)
         )
-        if x.dtype != y.dtype or not (sizes_fit or {name, later} & engine.model.unranked):
+        if x.dtype != y.dtype or not (sizes_fit or {name, later} & runner.model.unranked):
             raise InputError(f"output {later!r} is {y}, so it cannot feed input {name!r}, which is {x}")
     return feedback

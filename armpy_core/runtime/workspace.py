@@ -11,15 +11,15 @@ import numpy as np
 
 from armpy_core.backend.locking import holding
 from armpy_core.errors import ArmpyError, ModelError, UnsupportedError
-from armpy_core.graph import Array, Shape, Sizes, Tensor, TensorInfo
-from armpy_core.graph.tensor import constant
+from armpy_core.graph import Array, Shape, Sizes, TensorInfo
 from armpy_core.planning.planner import Planner
 from armpy_core.planning.stage import Cut, Point, Stage
-from armpy_core.planning.tracing import DecidersNeeded, blaming
-from armpy_core.readers.model import Call, IndexCheck, Loop, Lowering, OnHost, ValueNeeded
+from armpy_core.planning.tracing import DecidersNeeded
+from armpy_core.readers.model import Call, IndexCheck, Loop, OnHost
 from armpy_core.readers.symbolic import MOST_ELEMENTS
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.execution_cache import ExecutionCache, Ready
+from armpy_core.runtime.host_calls import results_of
 from armpy_core.runtime.loops import Stack, run_loop
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value
 from armpy_core.runtime.observer import Observer, current_observer
@@ -85,10 +85,10 @@ class Workspace:
         if self._observer:
             self._observer.before_run(self._planner.start.model, {name: x.shape for name, x in feeds.items()})
         try:
-            held = None
+            needed = None
             if self.feedback:
-                feeds, held = self._with_state(feeds), _buffers(self.state)
-            values = self._run_from(self._planner.start, feeds, self._direct(targets), held)
+                feeds, needed = self._with_state(feeds), _buffers(self.state)
+            values = self._run_from(self._planner.start, feeds, self._direct(targets), needed)
             for name, target in targets.items():
                 if target.shape != values[name].shape:
                     raise target.misfit(values[name].shape)
@@ -185,16 +185,16 @@ class Workspace:
         point: Point,
         values: Mapping[str, Value],
         targets: Mapping[str, Bound],
-        held: set[Buffer] | None,
+        needed: set[Buffer] | None,
     ) -> Mapping[str, Value]:
-        """Run stage after stage. `held` buffers keep their values; it is None if no stage can run twice."""
+        """Run stage after stage. `needed` buffers keep their values; it is None if no stage can run twice."""
         while True:
-            in_use = () if held is None else held | _buffers(values)
+            in_use = () if needed is None else needed | _buffers(values)
             stage, execution, sizes = self._ready(point, values, partial(_ends, values, targets, in_use))
             results = self._run_stage(
                 stage, execution, sizes, values, execution.ends(sizes, values, targets, in_use)
             )
-            if held is not None:
+            if needed is not None:
                 # A backend that cannot reconfigure writes every run's result to the same buffer.
                 for name, y in results.items():
                     if isinstance(y, Buffer) and not y.backend.can_reconfigure:
@@ -206,7 +206,7 @@ class Workspace:
             if stage.next is None:
                 return results | {name: np.asarray(x.value, order="C") for name, x in stage.constants.items()}
             if stage.cut:
-                results |= self._run_cut(stage.cut, results, held)
+                results |= self._run_cut(stage.cut, results, needed)
             point, values = (
                 stage.next,
                 {name: results[name] for name in stage.next.needs if name in results},
@@ -258,7 +258,7 @@ class Workspace:
         else:
             self.memory.after_waiting(partial(check.verify, array, sizes))
 
-    def _run_cut(self, cut: Cut, values: Mapping[str, Value], held: set[Buffer] | None) -> dict[str, Value]:
+    def _run_cut(self, cut: Cut, values: Mapping[str, Value], needed: set[Buffer] | None) -> dict[str, Value]:
         call, work, tensors, _ = cut
         operands = {
             name: np.asarray(x.value, order="C") if x.is_constant else values[name]
@@ -266,16 +266,16 @@ class Workspace:
             if x and (isinstance(work, OnHost) or name in work.operands)
         }
         if isinstance(work, OnHost):
-            run = partial(_computed, cut, self._on_host(operands, f"{call.name!r} runs on the host"))
+            run = partial(results_of, cut, self._on_host(operands, f"{call.name!r} runs on the host"))
             return dict(self._observer.run_on_host(call, run) if self._observer else run())
         try:
-            results = self._run_loop(call, work, operands, (held or set()) | _buffers(values))
+            results = self._run_loop(call, work, operands, (needed or set()) | _buffers(values))
         except (ModelError, UnsupportedError) as error:
             raise type(error)(f"in node {call.name!r}: {error}") from error.__cause__
         return {name: y for name, y in zip(call.outputs, results, strict=False) if name}
 
     def _run_loop(
-        self, call: Call, loop: Loop, operands: Mapping[str, Value], held: set[Buffer]
+        self, call: Call, loop: Loop, operands: Mapping[str, Value], needed: set[Buffer]
     ) -> list[Value]:
         start = self._planner.start_of(loop.body)
 
@@ -283,11 +283,11 @@ class Workspace:
             if self.executions.is_crowded:
                 self.memory.wait()
                 self.executions.evict()
-                self.collect([*held, *values.values()])
-            return self._run_from(start, values, {}, held)
+                self.collect([*needed, *values.values()])
+            return self._run_from(start, values, {}, needed)
 
         stacks = {
-            name: Stack(self.memory, self._stack_buffers.setdefault((call, name), []), held)
+            name: Stack(self.memory, self._stack_buffers.setdefault((call, name), []), needed)
             for name, _ in loop.collected
         }
         run = partial(run_loop, loop, operands, run_body, self.memory, stacks)
@@ -297,11 +297,11 @@ class Workspace:
 def _ends(
     values: Mapping[str, Value],
     targets: Mapping[str, Bound],
-    held: Collection[Buffer],
+    needed: Collection[Buffer],
     execution: Execution,
     sizes: Sizes,
 ) -> Any:
-    return execution.ends(sizes, values, targets, held)
+    return execution.ends(sizes, values, targets, needed)
 
 
 def _buffers(values: Mapping[str, Value]) -> set[Buffer]:
@@ -316,29 +316,3 @@ def _whole_numbers(array: Array) -> Shape:
     if array.dtype.kind == "f" and not all(x.is_integer() and str(x) != "-0.0" for x in numbers):
         return ()
     return tuple(map(int, numbers))
-
-
-def _computed(cut: Cut, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The results of a call that runs on the host."""
-    call, work, tensors, _ = cut
-    arguments = [arrays.get(name) for name in call.inputs]
-    if cut.is_symbolic:
-        # Its function may hold symbolic sizes, so it is made again for the arrays at hand.
-        work = blaming(call, partial(_lowered_again, call, tensors, arguments))
-    assert isinstance(work, OnHost)
-    results = blaming(call, partial(work.compute, *arguments))
-    return {name: np.asarray(y, order="C") for name, y in zip(call.outputs, results, strict=False) if name}
-
-
-def _lowered_again(call: Call, tensors: Iterable[Tensor | None], arrays: list[Any]) -> Any:
-    b = Lowering()
-    inputs = [
-        x if not x or x.is_constant else b.input(str(i), array.shape, x.dtype, x.info.quantization)
-        for i, (x, array) in enumerate(zip(tensors, arrays, strict=True))
-    ]
-    while True:
-        try:
-            return call.lower(b, *inputs)
-        except ValueNeeded as needed:
-            sources = {needed.tensor, *(x for node in b.ancestors(needed.tensor) for x in node.inputs)}
-            inputs = [constant(array) if x in sources else x for x, array in zip(inputs, arrays, strict=True)]

@@ -209,7 +209,7 @@ def test_dropping_frees_everything_without_the_garbage_collector(backend, watch)
     gc.disable()
     try:
         net = armpy.load(plus_one(), [watch.over(backend)])
-        io, engine = net.bind({"x": filled(net, "x")}), weakref.ref(net._engine)
+        io, engine = net.bind({"x": filled(net, "x")}), weakref.ref(net._runner)
         del net
         assert io.run()["y"][0] == 1
         del io

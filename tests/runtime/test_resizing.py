@@ -236,3 +236,14 @@ def test_formulas_and_guards_agree_with_ints(seed):
             assert_array_equal(sizes[formulas], computed(*pair)[0])
             assert decisions == computed(*pair)[1]
     assert admitted
+
+
+def test_negative_numbers_that_decide_share_a_plan():
+    model = parsed(
+        "g (float[50] x, int64[1] start, int64[1] end) => (float[n] y) { y = Slice(x, start, end) }"
+    )
+    x, planned = noise(50), []
+    with armpy.load(model, ["ref"], progress=lambda done, _: planned.append(done == 1)) as net:
+        for start, end in [*((-n, 2**63 - 1) for n in range(30, 1, -1)), (-(2**63), -3), (-60, -7), (4, -7)]:
+            assert_array_equal(net.run({"x": x, "start": [start], "end": [end]})["y"], x[start:end])
+    assert sum(planned) <= 6

@@ -146,10 +146,14 @@ def test_modes_tell_of_work_on_the_host():
     x, y = np.float32([[1, 2], [3, 4]]), np.zeros((), np.float32)
     with armpy.load(parsed(ON_HOST), ["ref"]) as net:
         with net.bind({"x": x}, {"y": y}) as io:
+            assert io.modes["y"] == "copied"
             assert io.run()["y"] is y and y == pytest.approx(-2)
             assert io.modes == {"x": "shared", "y": "copied"} and "no workload" in io.reasons["y"]
         with pytest.raises(armpy.BindError, match="would have to be copied"):
-            net.bind({"x": x}, {"y": y}, copy="never").run()
+            net.bind({"x": x}, {"y": y}, copy="never")
+        with net.bind({"x": x.T}) as io:
+            io.run()
+            assert io.modes == {"x": "copied"} and "contiguous" in io.reasons["x"]
 
 
 def test_a_device_array_serves_a_model_with_stages():

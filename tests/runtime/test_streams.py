@@ -200,3 +200,33 @@ def test_real_models_agree_over_many_frames(models, name, backend):
                 [*expected.values(), *state.values()],
                 2e-4,
             )
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("unnamed", ["?", "other"])
+def test_state_gets_a_batch_that_the_file_leaves_unnamed(batch, unnamed):
+    x = noise(batch, 1, 2)
+    summing = parsed(SUM.replace("float[batch, 2] sum", f"float[{unnamed}, 2] sum"))
+    caching = parsed(CACHE.replace("float[batch, old", f"float[{unnamed}, old"))
+    with armpy.load(summing, ["ref"]) as net, net.stream({"sum": "next"}) as stream:
+        assert_array_equal(stream.run({"x": x[:, 0]})["y"], -x[:, 0], strict=True)
+    with armpy.load(caching, ["ref"]) as net, net.stream({"past": "present"}) as stream:
+        stream.run({"x": x})
+        assert_array_equal(stream.state["past"], x, strict=True)
+
+
+def test_the_state_from_before_any_run_is_a_fresh_start():
+    with armpy.load(parsed(SUM), ["ref"]) as net, net.stream({"sum": "next"}) as stream:
+        stream.reset(stream.state)
+        assert_array_equal(stream.run({"x": ONES})["y"], -ONES, strict=True)
+
+
+def test_a_first_run_that_is_refused_invents_no_entry_of_a_cache():
+    model = parsed("""g (float[new] x, float[all] mask, float[old] past)
+    => (float[all] y, float[all] present) {
+        present = Concat<axis = 0>(past, x)  y = Mul(present, mask)
+    }""")
+    with armpy.load(model, ["ref"]) as net, net.stream({"past": "present"}) as stream:
+        with pytest.raises(armpy.InputError):
+            stream.run({"x": noise(2), "mask": noise(4)})
+        assert stream.run({"x": noise(2), "mask": noise(2)})["y"].shape == (2,)

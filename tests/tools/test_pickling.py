@@ -91,7 +91,7 @@ def test_a_copy_opens_the_backends_of_its_own_machine_on_first_use():
 def test_threads_open_a_copy_once():
     copy = copy_of(armpy.load(tiny.chain(), ["ref"]))
     with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(lambda _: copy._engine, range(8)))) == 1
+        assert len(set(pool.map(lambda _: copy._runner, range(8)))) == 1
 
 
 def test_a_copy_that_is_closed_unused_stays_closed():

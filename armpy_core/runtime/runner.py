@@ -30,10 +30,10 @@ from armpy_core.runtime.workspace import Workspace
 
 _T = TypeVar("_T")
 
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
 
 
-class Engine:
+class Runner:
     """All use of its devices is inside some workspace, so closing those waits for all work."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Engine:
             self._stateful = self.take_workspace()
             self._stateful.feedback = {name: later for name, (later, _) in model.state.items()}
             self.reset_state()
-        _engines.add(self)
+        _runners.add(self)
 
     def prepare(self) -> None:
         """With fixed shapes all can be planned and compiled now, and the outputs' types become certain."""
@@ -223,10 +223,10 @@ def _with_state(model: Model, keep: bool) -> Model:
 
 
 def _after_fork() -> None:
-    for engine in _engines:
-        engine.is_forked = True
+    for runner in _runners:
+        runner.is_forked = True
         # Freeing a driver's object in the child can wait for ever on a thread that stayed in the parent.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runner))
 
 
 if hasattr(os, "register_at_fork"):
