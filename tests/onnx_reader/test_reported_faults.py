@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_reader.oracle import model_of, one_node, run
+from onnx_reader.oracle import assert_close, model_of, noise, one_node, run, session
 
 import armpy_core as armpy
 
@@ -74,3 +74,11 @@ def test_global_mean_accumulates_in_float32(backend, dtype):
     model, feeds = one_node("GlobalAveragePool", np.full((1, 1, 256, 256), 2, dtype))
     with armpy.load(model, backends=[backend], precision="float16") as net:
         assert net.run(feeds)["y0"].item() == 2
+
+
+@pytest.mark.parametrize("size", [(1, 3, 4, 5), (2, 1, 2, 3), (1, 2, 3, 4, 2)])
+@pytest.mark.parametrize("align_corners", [0, 1])
+def test_affine_grid_takes_any_batch(size, align_corners):
+    theta = noise(size[0], len(size) - 2, len(size) - 1)
+    model, feeds = one_node("AffineGrid", theta, np.int64(size), align_corners=align_corners)
+    assert_close(run(model, feeds, "ref"), session(model).run(None, feeds))

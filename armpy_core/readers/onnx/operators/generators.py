@@ -60,6 +60,26 @@ def _range(b: Lowering, start: Tensor, limit: Tensor, delta: Tensor, *, stash_ty
     return b.table((count,), _evenly_spaced, first, step, count, start.dtype)
 
 
+@operator("AffineGrid")
+def _affine_grid(b: Lowering, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    """The standard's own function body loses a batch of 1."""
+    require(size.size in (4, 5), "the size is that of an image or of a volume")
+    batch, _, *spatial = b.numbers(size)
+    rank, count = len(spatial), math.prod(spatial)
+    require(theta.shape == (batch, rank, rank + 1) and min(spatial) >= 0, "theta does not fit the size")
+    require_size((count, rank + 1))
+    points = b.table((count, rank + 1), _unit_points, tuple(spatial), bool(align_corners), theta.dtype)
+    moved = b.matmul(points, b.transpose(theta, perm=(0, 2, 1)))
+    return b.reshape(moved, shape=(batch, *spatial, rank))
+
+
+def _unit_points(spatial: tuple[int, ...], align_corners: bool, dtype: DType) -> Array:
+    """For each place its coordinates from -1 to 1, the last axis first, and then a 1."""
+    axes = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in spatial]
+    grids = np.meshgrid(*axes, indexing="ij")
+    return np.stack([*grids[::-1], np.ones(spatial)], -1).reshape(-1, len(spatial) + 1).astype(dtype)
+
+
 def _float_count(first: float, stop: float, step: float, dtype: DType) -> int:
     # In float64, a float32 range from 0 to 0.3 by 0.1 could get one element more.
     wide = np.promote_types(dtype, np.float32).type
