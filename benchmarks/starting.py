@@ -1,6 +1,6 @@
-"""Measures new processes, new sizes, and how time and memory grow with the work. Linux only.
+"""Measures new processes, and how time and memory grow with the work. Linux only.
 
-ARMPY_TEST_MODELS=FOLDER [DEVICE=gpu] [MODELS=Piper] python benchmarks/starting.py [starts growth lengths]
+ARMPY_TEST_MODELS=FOLDER [DEVICE=gpu] [MODELS=Piper] python benchmarks/starting.py [starts growth]
 """
 
 import json
@@ -118,31 +118,11 @@ def growth(caches: str) -> None:
         print(name, *(f"{field} x {large[field] / small[field]:.1f}" for field in ("run", "megabytes")))
 
 
-def lengths(_: str) -> None:
-    import armpy_core as armpy
-
-    net = armpy.load(models.minilm(), ["cl"], {"cl": {"device": "cpu"}})
-
-    def seconds(length: int) -> float:
-        feeds, start = models.tokens(1, length), time.perf_counter()
-        net.run(feeds)
-        return time.perf_counter() - start
-
-    usual = statistics.median(seconds(128) for _ in range(20))
-    added, resident = [], []
-    for length in np.random.default_rng(0).permutation(np.arange(2, 203)):
-        added.append(seconds(length) - seconds(length))
-        resident.append(megabytes("VmRSS"))
-    median, high = np.percentile(added, [50, 90]) / usual
-    print(f"MiniLM, a new length adds {median:.1f} runs of 128 tokens (90th percentile {high:.1f})")
-    print("MiniLM, megabytes after 50, 100, 150 and 200 lengths:", *(round(x) for x in resident[50::50]))
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["child"]:
         child(*sys.argv[2:])
     else:
         with tempfile.TemporaryDirectory() as folder:
-            for part in (starts, growth, lengths):
+            for part in (starts, growth):
                 if part.__name__ in (sys.argv[1:] or [part.__name__]):
                     part(folder)
