@@ -1,6 +1,7 @@
 """The operator set: each operator's shape rule beside its meaning, and the builder that applies them."""
 
 from armpy_core.ops import (
+    blocks,
     composites,
     elementwise,
     heavy,
@@ -17,6 +18,7 @@ __all__ = [
     "OPS",
     "GraphBuilder",
     "Op",
+    "blocks",
     "composites",
     "elementwise",
     "heavy",

@@ -36,6 +36,14 @@ def test_integer_products_are_exact(dtype, sources_used):
     assert sources_used[-1].template == "product_mma"
 
 
+def test_packed_weights(normal, sources_used):
+    random, b = np.random.default_rng(0), armpy.GraphBuilder()
+    steps, zeros = random.integers(0, 256, (22, 2, 32), np.uint8), random.integers(0, 16, (22, 2), np.uint8)
+    y = b.block_matmul(b.input("x", (19, 120)), steps, normal(22, 2), zeros, bits=4)
+    assert_as_ref(b, y, {"x": normal(19, 120)}, 2e-3)
+    assert sources_used[-1].template == "blocks_mma"
+
+
 @pytest.mark.parametrize(
     "mask", [(1, 70), *(pytest.param(s, marks=pytest.mark.sweep) for s in [(67, 70), (67, 1), (1, 69)])]
 )

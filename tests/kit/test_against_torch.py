@@ -65,6 +65,12 @@ def attention(q, k, v, mask=None, *, scale, nan_as_zero):
     return (weights.nan_to_num(0) if nan_as_zero else weights) @ wide(v)
 
 
+def block_matmul(x, steps, scales, zeros=None, *, bits, activation_bits):
+    numbers = torch.stack([steps // 2**shift % 2**bits for shift in range(0, 8, bits)], -1).flatten(2).float()
+    weights = (numbers - (2 ** (bits - 1) if zeros is None else zeros[..., None])) * scales[..., None]
+    return functional.linear(wide(x), weights.flatten(1)[:, : x.shape[-1]])
+
+
 def positions(indices, size):
     return torch.where(indices < 0, indices.long() + size, indices).clamp(0, size - 1)
 
@@ -136,6 +142,7 @@ KERNELS = {op: getattr(torch, op) for op in SAME_NAME} | {
     "argmin": lambda x, axis: x.argmin(axis, keepdim=True),
     "cumsum": lambda x, axis: x.cumsum(axis),
     "matmul": lambda a, b, dtype: wide(a) @ wide(b),
+    "block_matmul": block_matmul,
     "conv2d": conv2d,
     "max_pool2d": max_pool2d,
     "sum_pool2d": sum_pool2d,

@@ -10,6 +10,7 @@ from armpy_core.ops.quantized.stored import label, quantization_of, stored_range
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.arithmetic import clamp
+from armpy_core.readers.shared.stored_weights import note_dequantized
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.quantized import activation
 
@@ -55,7 +56,12 @@ def _densify(b: Lowering, op: Operator, x: Tensor) -> Tensor:
 
 @builtin("DEQUANTIZE")
 def _dequantize(b: Lowering, op: Operator, x: Tensor) -> Tensor:
-    return b.cast(x, dtype=np.float32) if is_float(x.dtype) else b.dequantize(x)
+    if is_float(x.dtype):
+        return b.cast(x, dtype=np.float32)
+    y, quantization = b.dequantize(x), quantization_of(x.info)
+    scales, zeros = b.constant(quantization.scale, np.float32), b.constant(quantization.zero_point)
+    note_dequantized(b, y, x, scales, zeros, quantization.axis or 0, 0)
+    return y
 
 
 @builtin("QUANTIZE")

@@ -8,6 +8,7 @@ from armpy_core.graph import Array, Tensor
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering, OnHost
 from armpy_core.readers.shared.indexing import gather_nd, positions, slice_axes
+from armpy_core.readers.shared.stored_weights import lookup
 from armpy_core.readers.shared.values import int_of, ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
 
@@ -76,7 +77,7 @@ def _gather(b: Lowering, op: Operator, x: Tensor, indices: Tensor) -> Tensor:
     b.check_indices(indices, 0, x.shape[axis])
     indices = b.cast(indices, dtype=np.promote_types(indices.dtype, np.int32))
     if not batch_dims:
-        return b.gather(x, indices, axis=axis)
+        return lookup(b, x, indices, axis)
     # The axes before `axis` become rows, each with the indices of its batch.
     outer, picked, inner = x.shape[:axis], indices.shape[batch_dims:], x.shape[axis + 1 :]
     starts = b.mul(b.cast(positions(b, math.prod(outer)), dtype=indices.dtype), x.shape[axis])

@@ -7,6 +7,7 @@ from armpy_core.graph import Tensor, is_float
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import insert_axis, scatter_nd, slice_axes
+from armpy_core.readers.shared.stored_weights import lookup
 from armpy_core.readers.shared.values import ints_of
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.products import channel_scales
@@ -15,7 +16,7 @@ from armpy_core.readers.tflite.products import channel_scales
 def _rows(b: Lowering, table: Tensor, numbers: Tensor) -> Tensor:
     require(table.ndim >= 2, f"the table needs rows, and {table.info} has none")
     b.check_indices(numbers, 0, table.shape[0])
-    return b.gather(table, numbers)
+    return lookup(b, table, numbers, 0)
 
 
 def _for_each_row(b: Lowering, values: Tensor, table: Tensor) -> Tensor:

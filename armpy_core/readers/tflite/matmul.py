@@ -12,6 +12,7 @@ from armpy_core.ops.quantized.products import centred_weights
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import move_axis
+from armpy_core.readers.shared.stored_weights import weighted
 from armpy_core.readers.tflite.operator import Operator, builtin
 from armpy_core.readers.tflite.products import (
     Product,
@@ -27,6 +28,8 @@ from armpy_core.readers.tflite.products import (
 
 def matrix_product(b: GraphBuilder, transposed: bool) -> Product:
     def product(x: Tensor, weights: Tensor, dtype: np.dtype[Any] | None) -> Tensor:
+        if is_float(x.dtype):
+            return weighted(b, x, weights, transposed)
         return b.matmul(x, move_axis(b, weights, -2, -1) if transposed else weights, dtype=dtype)
 
     return product

@@ -11,8 +11,10 @@ import numpy as np
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Quantization, Shape, Tensor, TensorInfo
 from armpy_core.graph.tensor import constant, lazy_constant
+from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
 from armpy_core.readers.shared.sizes import MOST_AXES, require_size
+from armpy_core.readers.shared.stored_weights import note_dequantized
 from armpy_core.readers.tflite.bindings import (
     TYPE_NAMES,
     array,
@@ -128,7 +130,10 @@ def _dequantized(name: str, steps: Array, blocks: Blocks, tensors: Sequence[File
         with np.errstate(all="ignore"):
             return np.asarray(np.multiply(centred, scales, dtype=np.float32).reshape(steps.shape))
 
-    return lazy_constant(TensorInfo(steps.shape, np.float32), load)
+    real = lazy_constant(TensorInfo(steps.shape, np.float32), load)
+    given_zeros = None if blocks.zero_points < 0 else constant(zeros)
+    note_dequantized(GraphBuilder(), real, constant(steps), constant(scales), given_zeros, 1, blocks.size)
+    return real
 
 
 def _unsupported(tensor: Any, type_name: str, parameters: Any, has_data: bool) -> str:

@@ -9,6 +9,7 @@ from functools import cache
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph
 from armpy_core.testing.cases import (
+    blocks,
     composites,
     elementwise,
     graphs,
@@ -66,6 +67,7 @@ def _families() -> list[dict[str, Case]]:
         products,
         composites,
         quantized_layers,
+        blocks,
         recurrent,
         selection,
         graphs,

@@ -11,7 +11,7 @@ from armpy_cl.device import drivers, imports
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.device.workload import KernelWorkload, compile_node
-from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
+from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks
 from armpy_cl.options import open_device
 from armpy_cl.tuning import search
 from armpy_core import Graph, TensorInfo
@@ -44,6 +44,8 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
             return f"a tensor {x.info} is more than one buffer of the device holds"
     if node.op == "softmax" and node.attrs["axis"] != node.output.ndim - 1:
         return "its softmax kernel runs along the last axis"
+    if node.op == "block_matmul":
+        return blocks.obstacle(node) or True
     return (node.op == "attention" and attention.obstacle(node, device.target)) or True
 
 

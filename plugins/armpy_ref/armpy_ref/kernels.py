@@ -9,6 +9,8 @@ from armpy_core.backend import Array
 
 Pair = tuple[int, int]
 
+_UNPACKED_AT_ONCE = 1 << 17  # Bytes of weights, whose floats then stay in a cache.
+
 
 def matmul(a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
     work = _exact_type(a, b, a.shape[-1], dtype)
@@ -17,6 +19,20 @@ def matmul(a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
         # One large product is quicker than one for each leading index.
         return _narrowed(a.reshape(-1, a.shape[-1]) @ b, dtype).reshape(*a.shape[:-1], -1)
     return _narrowed(a @ b, dtype)
+
+
+def block_matmul(
+    x: Array, steps: Array, scales: Array, *zeros: Array, bits: int, activation_bits: int
+) -> Array:
+    rows = x.reshape(-1, x.shape[-1]).astype(np.float32, copy=False)
+    numbers_of_byte = (np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1).astype(np.float32)
+    y, count = np.empty((len(rows), len(steps)), x.dtype), max(_UNPACKED_AT_ONCE // steps[0].size, 1)
+    for some in (slice(first, first + count) for first in range(0, len(steps), count)):
+        weights = numbers_of_byte.take(steps[some], 0).reshape(*scales[some].shape, -1)
+        weights -= zeros[0][some, :, None] if zeros else 2 ** (bits - 1)
+        weights *= scales[some, :, None]
+        y[:, some] = rows @ weights.reshape(len(weights), -1)[:, : rows.shape[1]].T
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def conv2d(

@@ -27,6 +27,7 @@ from armpy_ref import kernels, memory, recurrent
 _DEVICE = f"NumPy {np.__version__}"
 _HEAVY: dict[str, Callable[..., Array]] = {
     "matmul": kernels.matmul,
+    "block_matmul": kernels.block_matmul,
     "conv2d": kernels.conv2d,
     "max_pool2d": kernels.max_pool2d,
     "sum_pool2d": kernels.sum_pool2d,

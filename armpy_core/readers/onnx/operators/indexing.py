@@ -20,6 +20,7 @@ from armpy_core.readers.shared.indexing import (
     scatter_nd,
     slice_axes,
 )
+from armpy_core.readers.shared.stored_weights import lookup
 from armpy_core.readers.shared.values import scalar_of
 
 _COMBINERS = {
@@ -41,7 +42,7 @@ def _gather(b: Lowering, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor
         index += size * (index < 0)
         part = slice_axes(b, x, {axis: slice(index, index + 1)})
         return b.reshape(part, shape=x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-    return b.gather(x, indices, axis=axis)
+    return lookup(b, x, indices, axis)
 
 
 @operator("GatherND")

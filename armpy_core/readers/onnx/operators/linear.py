@@ -9,6 +9,7 @@ from armpy_core.readers.onnx.operators.common import as_float
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import drop_axes
 from armpy_core.readers.shared.indexing import move_axis
+from armpy_core.readers.shared.stored_weights import weighted
 
 
 @operator("MatMul")
@@ -16,7 +17,7 @@ def matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor:
     """`np.matmul`, except that narrow integers give int32."""
     left = b.reshape(x, shape=(1, x.size)) if x.ndim == 1 else x
     right = b.reshape(y, shape=(y.size, 1)) if y.ndim == 1 else y
-    return drop_axes(b, b.matmul(left, right), [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))
+    return drop_axes(b, weighted(b, left, right), [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))
 
 
 @operator("Gemm")
@@ -38,6 +39,8 @@ def _gemm(
 def gemm_product(b: Lowering, x: Tensor, y: Tensor, transpose_x: int, transpose_y: int) -> Tensor:
     require(x.ndim and y.ndim == 2, "A needs an axis, and B two")
     x = move_axis(b, x, -2, -1) if transpose_x and x.ndim > 1 else x
+    if x.ndim > 1:
+        return weighted(b, x, y, bool(transpose_y))
     return matmul(b, x, move_axis(b, y, 0, 1) if transpose_y else y)
 
 

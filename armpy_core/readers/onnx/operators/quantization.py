@@ -11,6 +11,7 @@ from armpy_core.readers.onnx.operators.common import DType, along, widened
 from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.arithmetic import clamp, drop_axes
 from armpy_core.readers.shared.indexing import repeat, slice_axes
+from armpy_core.readers.shared.stored_weights import note_dequantized
 
 
 class Dequantized(NamedTuple):
@@ -106,7 +107,9 @@ def dequantize(
         if zero is not None:
             y = b.sub(y, spread(b, b.cast(zero, dtype=np.float32), x, axis, block_size))
         y = b.mul(y, spread(b, b.cast(scale, dtype=np.float32), x, axis, block_size))
-    return b.cast(y, dtype=output_dtype or scale.dtype)
+    y = b.cast(y, dtype=output_dtype or scale.dtype)
+    note_dequantized(b, y, x, scale, zero, axis, block_size)
+    return y
 
 
 @operator("DynamicQuantizeLinear")

@@ -1,5 +1,6 @@
 """Rewrites a graph into nodes that are one workload each."""
 
+from armpy_cl.fusion.absorbing import absorb
 from armpy_cl.fusion.byte_storage import store_in_bytes
 from armpy_cl.fusion.chaining import chain
 from armpy_cl.fusion.grouping import group
@@ -14,5 +15,6 @@ def rewrite(graph: Graph, target: Target) -> Graph:
     graph = merge_siblings(graph)
     graph = group(store_in_bytes(graph, target))
     graph = store_in_half(graph) if target.half_storage else graph
+    graph = absorb(graph, target)
     graph = chain(graph, target) if target.chains else graph
     return graph if target.cpu_schedule else pair(graph, target)

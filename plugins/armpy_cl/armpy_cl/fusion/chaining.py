@@ -59,6 +59,9 @@ def _work(region: Region) -> int:
 
 def _steps(node: Node, work: int, target: Target) -> list[Launch]:
     """A small node's launches as steps of a chain, or none if it is better launched alone."""
+    # As a step, a block_matmul would need its weights in a second packing.
+    if region_of(node).op == "block_matmul":
+        return []
     steps = steps_of(node, target)
     if not all(
         step.group_size == 1 and same_size(step.rounds, 1) and len(step.groups) <= 2 for step in steps
@@ -79,7 +82,7 @@ def _steps(node: Node, work: int, target: Target) -> list[Launch]:
 def _products(node: Node) -> int:
     """The work of an anchor, beyond reading and writing each element once."""
     x, last, y = node.inputs[0], node.inputs[-1], node.output
-    if node.op == "matmul":
+    if node.op in ("matmul", "block_matmul"):
         return y.size * x.shape[-1]
     if node.op == "conv2d":
         return y.size * math.prod(last.shape[1:])

@@ -19,6 +19,9 @@ class _Sibling(NamedTuple):
 
 def merge_siblings(graph: Graph) -> Graph:
     new = [node for siblings in _families(graph) if len(siblings) > 1 for node in _merged(siblings)]
+    new += [
+        node for products in _block_families(graph) if len(products) > 1 for node in _merged_blocks(products)
+    ]
     return graph.replace(new) if new else graph
 
 
@@ -69,7 +72,32 @@ def _merged(siblings: list[_Sibling]) -> list[Node]:
         Node(first.op, (first.inputs[0], weights), (product,), first.attrs, name),
         Node("add", (product, biases), (joined,), {}, name),
     ]
-    start = 0
+    return nodes + _slices(joined, siblings)
+
+
+def _block_families(graph: Graph) -> Iterable[list[Node]]:
+    """Such as a gate and what it gates. Together they prepare their rows once."""
+    families: dict[Hashable, list[Node]] = {}
+    for node in graph.nodes:
+        if node.op == "block_matmul" and not graph.is_output(node.output):
+            x, *weights = node.inputs
+            forms = [(each.shape[1:], each.dtype) for each in weights]
+            families.setdefault((x, *forms, *node.attrs.values()), []).append(node)
+    return families.values()
+
+
+def _merged_blocks(products: list[Node]) -> list[Node]:
+    b, first = GraphBuilder(), products[0]
+    weights = [
+        b.concat(*parts, axis=0) for parts in zip(*(node.inputs[1:] for node in products), strict=True)
+    ]
+    joined = Tensor(TensorInfo((*first.output.shape[:-1], weights[0].shape[0]), first.output.dtype))
+    whole = Node(first.op, (first.inputs[0], *weights), (joined,), first.attrs, first.name)
+    return [whole, *_slices(joined, [_Sibling(node, None, node.output) for node in products])]
+
+
+def _slices(joined: Tensor, siblings: list[_Sibling]) -> list[Node]:
+    nodes, start = [], 0
     for node, _, y in siblings:
         attrs = {"starts": (0,) * (y.ndim - 1) + (start,), "steps": (1,) * y.ndim, "shape": y.shape}
         nodes.append(Node("slice", (joined,), (y,), attrs, node.name))

@@ -9,6 +9,7 @@ from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import VIEW_OPS
 from armpy_cl.kernels import (
     attention,
+    blocks,
     chains,
     convolution,
     maps,
@@ -31,6 +32,7 @@ EXPRESSION_OPS = ELEMENTWISE_OPS | VIEW_OPS | {"gather", "pad", "concat"}
 # What needs a kernel of its own. A fused node has at most one of these, its anchor, unless it is a pair.
 ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "matmul": matmul.plan,
+    "block_matmul": blocks.plan,
     "conv2d": convolution.plan,
     "attention": attention.plan,
     "scatter": scans.plan_scatter,
@@ -43,12 +45,17 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "gather_along": selection.plan_gather_along,
 }
 
-FAMILIES: tuple[Family[Any], ...] = (matmul.PRODUCTS, windows.WINDOWS, attention.ATTENTIONS)
+FAMILIES: tuple[Family[Any], ...] = (
+    matmul.PRODUCTS,
+    windows.WINDOWS,
+    attention.ATTENTIONS,
+    blocks.BLOCK_PRODUCTS,
+)
 
 
 def region_of(node: Node) -> Region:
     nodes = node.subgraph.nodes if node.subgraph else (node,)
-    return Region(nodes, next((each for each in nodes if each.op in ANCHORS), None))
+    return Region(nodes, next((each for each in reversed(nodes) if each.op in ANCHORS), None))
 
 
 def steps_of(node: Node, target: Target) -> list[Launch]:

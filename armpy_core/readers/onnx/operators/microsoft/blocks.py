@@ -4,6 +4,7 @@ import numpy as np
 
 from armpy_core.errors import UnsupportedError
 from armpy_core.graph import Tensor
+from armpy_core.ops.blocks import unpacked
 from armpy_core.ops.registry import axis_of, require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import along, widened
@@ -18,11 +19,7 @@ def _unpacked(b: Lowering, packed: Tensor, bits: int, count: int | None = None) 
     """The first `count` numbers of the bytes along the last axis. A byte's low bits come first."""
     if bits not in (2, 4, 8):
         raise UnsupportedError(f"weights of {bits} bits are not supported, only of 2, 4 or 8")
-    if bits < 8:
-        shifted = b.shift_right(insert_axis(b, packed, -1), np.arange(0, 8, bits, dtype=np.uint8))
-        shape = (*packed.shape[:-1], packed.shape[-1] * 8 // bits)
-        packed = b.reshape(b.bit_and(shifted, 2**bits - 1), shape=shape)
-    return slice_axes(b, packed, {-1: slice(count)})
+    return slice_axes(b, unpacked(b, packed, bits), {-1: slice(count)})
 
 
 def _real(b: Lowering, steps: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
@@ -51,19 +48,23 @@ def _matmul_n_bits(
     if weight_prepacked:
         raise UnsupportedError("these weights are packed for one processor: load the original file")
     blocks = -(-K // block_size)
-    steps = _unpacked(b, b.reshape(packed, shape=(N, blocks, block_size * bits // 8)), bits)
-    if zeros is None:
-        zeros = b.broadcast(np.uint8(2 ** (bits - 1)), shape=(N, blocks))
-    elif zeros.dtype == np.uint8:
+    packed = b.reshape(packed, shape=(N, blocks, block_size * bits // 8))
+    steps = _unpacked(b, packed, bits)
+    if zeros and zeros.dtype == np.uint8:
         zeros = _unpacked(b, b.reshape(zeros, shape=(N, -1)), bits, blocks)
-    scales, zeros = (b.reshape(each, shape=(N, blocks, 1)) for each in (scales, zeros))
-    if block_numbers:
-        # Each of the K columns names its block.
-        b.check_indices(block_numbers, 0, blocks)
-        owners = slice_axes(b, block_numbers, {0: slice(K)})
-        scales, zeros = (b.gather(each, owners, axis=1) for each in (scales, zeros))
-        steps = slice_axes(b, b.reshape(steps, shape=(N, -1, 1)), {1: slice(K)})
-    weights = slice_axes(b, b.reshape(_real(b, steps, scales, zeros), shape=(N, -1)), {1: slice(K)})
+    scales, *given = (b.reshape(each, shape=(N, blocks)) for each in (scales, zeros) if each)
+    if not block_numbers:
+        require(x.ndim and x.shape[-1] == K, f"the rows of A must have K = {K} elements")
+        rows = x if x.ndim > 1 else insert_axis(b, x, 0)
+        activation_bits = {2: 16, 3: 16, 4: 8}.get(accuracy_level, 8 * x.dtype.itemsize)
+        y = b.block_matmul(rows, packed, scales, *given, bits=bits, activation_bits=activation_bits)
+        return plus(b, b.reshape(y, shape=(*x.shape[:-1], N)), bias)
+    # Each of the K columns names its block.
+    b.check_indices(block_numbers, 0, blocks)
+    owners = slice_axes(b, block_numbers, {0: slice(K)})
+    zeros = b.gather(given[0], owners, axis=1) if given else b.constant(2 ** (bits - 1))
+    steps = slice_axes(b, b.reshape(steps, shape=(N, -1)), {1: slice(K)})
+    weights = _real(b, steps, b.gather(scales, owners, axis=1), zeros)
     return plus(b, matmul(b, x, move_axis(b, weights, 0, 1)), bias)
 
 
