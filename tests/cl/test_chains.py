@@ -71,7 +71,7 @@ def test_a_large_kernel_parts_two_chains(normal, schedule):
     wide = b.broadcast(layers(b, b.input("x", (1, 8)), normal, 7), shape=(1 << 16, 8))
     y = layers(b, b.reduce_sum(wide, axes=[0]), normal, 7)
     templates = [launch.source.template for launch in planned(b.build({"y": y}), schedule)]
-    assert templates == ["chain", "columns", "chain"]
+    assert templates == ["chain", *["pieces"] * (schedule == "gpu"), "columns", "chain"]
 
 
 def test_a_long_chain_has_few_functions_and_a_small_arena(normal, schedule):

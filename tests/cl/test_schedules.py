@@ -58,16 +58,15 @@ def test_programs_may_allow_smaller_groups_than_the_device(family, largest, monk
     assert report.ok, str(report)
 
 
-def test_groups_too_small_for_any_tiling_are_a_refusal(monkeypatch):
+def test_groups_too_small_for_any_tiling_get_the_plainest_kernel(monkeypatch, normal):
     limit_groups(monkeypatch, 4)
     b = armpy.GraphBuilder()
     x = b.input("x", (2, 16, 16))
-    with pytest.raises(armpy.UnsupportedError, match="work-groups of 4"):
-        armpy.load(
-            b.build({"y": b.attention(x, x, x, scale=1.0)}),
-            ["cl"],
-            {"cl": {"schedule": "gpu", "without": "registers"}},
-        )
+    graph = b.build({"y": b.attention(x, x, x, scale=1.0)})
+    feed = {"x": normal(2, 16, 16)}
+    with pytest.warns(armpy.FallbackWarning, match="work-groups of 4"):
+        y = armpy.load(graph, ["cl"], {"cl": {"schedule": "gpu", "without": "registers"}}).run(feed)["y"]
+    np.testing.assert_allclose(y, armpy.load(graph, ["ref"]).run(feed)["y"], atol=1e-5)
 
 
 def limit_groups(monkeypatch, largest):

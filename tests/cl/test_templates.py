@@ -5,6 +5,7 @@ from pathlib import Path
 
 import armpy_cl
 import pytest
+from armpy_cl.device.limits import NEVER_SLICED
 
 TEMPLATES = sorted((Path(armpy_cl.__file__).parent / "templates").rglob("*.cl*"))
 # OpenCL C reserves these without defining them, or defines them only from version 2.0 on.
@@ -21,3 +22,9 @@ def code_of(path):
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
 def test_no_reserved_word(path):
     assert not RESERVED.findall(code_of(path))
+
+
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
+def test_a_kernel_that_may_be_sliced_does_not_ask_for_its_range(path):
+    if re.search("get_global_size|get_num_groups", code_of(path)):
+        assert path.name.partition(".")[0] in NEVER_SLICED

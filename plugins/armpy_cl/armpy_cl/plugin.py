@@ -8,10 +8,12 @@ import numpy as np
 from armpy_cl import fusion
 from armpy_cl.codegen.types import is_known
 from armpy_cl.device import drivers, imports
+from armpy_cl.device.fallbacks import NodeWorkload, Ways
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
-from armpy_cl.device.workload import KernelWorkload, compile_node
-from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks
+from armpy_cl.device.workload import KernelWorkload
+from armpy_cl.fusion.splitting import parts_of_weights
+from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks, reductions
 from armpy_cl.options import open_device
 from armpy_cl.tuning import search
 from armpy_core import Graph, TensorInfo
@@ -37,15 +39,18 @@ def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | N
 def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
     if node.op not in EXPRESSION_OPS and node.op not in ANCHORS:
         return f"it has no kernel for {node.op} as a whole"
+    is_split = node.op in ("matmul", "conv2d") and parts_of_weights(node, device.hardware.largest_buffer) > 1
     for x in (*node.inputs, *node.outputs):
         if not is_known(x.dtype) or (x.dtype == np.float64 and not device.hardware.has_doubles):
             return f"the device has no {x.dtype}"
-        if not device.hardware.holds(x):
+        if not (device.hardware.holds(x) or (is_split and x is node.inputs[1])):
             return f"a tensor {x.info} is more than one buffer of the device holds"
     if node.op == "softmax" and node.attrs["axis"] != node.output.ndim - 1:
         return "its softmax kernel runs along the last axis"
     if node.op == "block_matmul":
         return blocks.obstacle(node) or True
+    if node.op in ("softmax", "layer_norm") and reductions.has_overlong_rows(node, device.target):
+        return "its rows are too long for one work-group each"
     return (node.op == "attention" and attention.obstacle(node, device.target)) or True
 
 
@@ -66,9 +71,8 @@ def armpy_create_workload(
     device: ClDevice, allocator: Queue, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
 ) -> KernelWorkload:
     device.upcoming.pop(node, None)
-    return KernelWorkload(
-        allocator, compile_node(device, allocator, node, device.target_of_plans), (*inputs, *outputs)
-    )
+    ways = Ways(device, allocator, node)
+    return NodeWorkload(ways, allocator, ways.compile(node), (*inputs, *outputs))
 
 
 @hookimpl

@@ -40,6 +40,8 @@ class Target:
     without: frozenset[str] = frozenset()  # Features and variants that are turned off.
     largest_image: int = 0
     chains: bool = True
+    winograd: bool = True
+    largest_buffer: int = 1 << 31
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     posed: dict[str, Sequence[Any]] | None = None  # If given, it collects the problems that come up.
     # If given, it remembers how each weight was first packed, so that the plans of a network share one copy.

@@ -53,12 +53,14 @@ class Source(NamedTuple):
     constants: tuple[tuple[str, int], ...]
     helpers: tuple[tuple[str, CType], ...]
     functions: tuple[str, ...]
+    numbers_in_memory: bool = False  # They are then in one more buffer, being too many for an argument.
 
 
 class Launch(NamedTuple):
     """The arguments are `buffers`, and then `numbers` as one struct: each argument slows a launch.
 
     With `rounds` it is launched that many times, and `get_global_id(len(groups))` tells which this is.
+    With `slices` its groups are shared among that many launches, which the kernel does not notice.
     """
 
     source: Source
@@ -70,6 +72,7 @@ class Launch(NamedTuple):
     ints: tuple[int, ...] = ()  # The last of the numbers, from the byte `ints_at` on. They may be symbolic.
     ints_at: int = 0
     variant: str = ""  # Of kernels/variants.py, if its family has any.
+    slices: int = 1
 
     @property
     def argument_bytes(self) -> int:

@@ -41,12 +41,14 @@ class Hardware:
         self.name = drivers.describe(device)
         self.is_cpu = drivers.kind(device) == "CPU"
         self.alignment: int = device.mem_base_addr_align // 8
-        self._largest_buffer: int = device.max_mem_alloc_size
+        self.largest_buffer: int = device.max_mem_alloc_size
         self.extensions: list[str] = device.extensions.split()
         self.has_doubles = "cl_khr_fp64" in self.extensions
         self.probed: dict[str, str] = {}  # What features.py has found against each feature.
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
         self.waits_for_flush = not self.is_cpu and "cl_nv_device_attribute_query" not in device.extensions
+        self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
+        self.most_argument_bytes: int = device.max_parameter_size
         self.programs = Programs(device, context)
 
     def prepare_probes(self, store: Device) -> None:
@@ -63,6 +65,7 @@ class Hardware:
             is_cpu=self.is_cpu,
             clang_for_cpu=self.is_cpu and "clang" in self._traits and self._vector_unit is not None,
             divides_exactly=bool(exact),
+            in_slices=self.has_watchdog,
         )
 
     @cached_property
@@ -74,6 +77,7 @@ class Hardware:
             compute_units=device.max_compute_units,
             largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
+            largest_buffer=self.largest_buffer,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
             has_vnni=lambda: self.has_vnni,
             # On a CPU the GPU schedule only serves tests, and there it means tiles of local memory.
@@ -91,7 +95,7 @@ class Hardware:
 
     def holds(self, tensor: Tensor) -> bool:
         """Whether it fits one buffer. Kernels index with ints, and need room above the last element."""
-        return tensor.size <= 2**31 - 2**20 and tensor.info.nbytes <= self._largest_buffer
+        return tensor.size <= 2**31 - 2**20 and tensor.info.nbytes <= self.largest_buffer
 
     def wrap(self, array: Array) -> cl.Buffer:
         """A buffer over the array's memory, which it does not keep alive."""
@@ -161,14 +165,14 @@ class Hardware:
         """What one work-group of a probe leaves in a copy of `values`."""
         queue, result = cl.CommandQueue(self.context, self.device), np.empty_like(values)
         buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-        launcher = self._launcher(file, kernel, group_size).aim([buffer], b"", (1,), group_size)
+        launcher = self.launcher(file, kernel, group_size).aim([buffer], b"", (1,), group_size)
         launcher.enqueue_with_event(queue).wait()
         cl.enqueue_copy(queue, result, buffer)
         return result
 
     def _sees_and_is_seen(self, values: Array) -> bool:
         queue, buffer = cl.CommandQueue(self.context, self.device), self.wrap(values)
-        launcher = self._launcher("probe", "increment", 1).aim([buffer], b"", values.shape, 1)
+        launcher = self.launcher("probe", "increment", 1).aim([buffer], b"", values.shape, 1)
         seen = []
         for start in (10, 20):
             values[:] = start
@@ -186,7 +190,7 @@ class Hardware:
             store.before_long_compile()
         return self.programs.build({name: sources.plain(file)}, store)
 
-    def _launcher(self, file: str, kernel: str, group_size: int) -> Launcher:
+    def launcher(self, file: str, kernel: str, group_size: int) -> Launcher:
         batch = self._probe(file)
         self.programs.expect_launch(batch, kernel, group_size)
         return Launcher(batch.program, kernel)

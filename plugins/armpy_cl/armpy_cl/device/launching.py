@@ -57,6 +57,7 @@ class Launcher:
         groups: Sequence[int],
         group_size: int,
         rounds: int = 1,
+        slices: int = 1,
     ) -> Launcher:
         """`numbers`, if there are any, are the last argument. A buffer that is None comes through `hold`."""
         for i, buffer in enumerate(buffers):
@@ -72,7 +73,9 @@ class Launcher:
         self._extents, self._rounds_wanted = (first * group_size, *others), rounds
         self._rounds, self._offset = typical_size(rounds), sizes()
         self._range = sizes(*map(typical_size, self._extents))
-        ranges = self._range, sizes(group_size, *[1] * len(others))
+        self._slices_wanted, self._slices = slices, typical_size(slices)
+        self._group = sizes(group_size, *[1] * len(others))
+        ranges = self._range, self._group
         self._launch = (
             self._kernel,
             1 + len(others),
@@ -91,6 +94,7 @@ class Launcher:
         set_numbers = partial(_library.clSetKernelArg, *self._numbers_argument)
         extents, into = self._extents, self._range
         rounds = None if is_fixed(self._rounds_wanted) else self._rounds_wanted
+        slices = None if is_fixed(self._slices_wanted) else self._slices_wanted
 
         def resize(sizes: Sizes) -> None:
             into[:] = sizes[extents]
@@ -99,6 +103,8 @@ class Launcher:
                 check(status)
             if rounds is not None:
                 self._rounds = sizes[rounds]
+            if slices is not None:
+                self._slices = sizes[slices]
 
         return resize
 
@@ -108,11 +114,17 @@ class Launcher:
             self._set_buffer(place, buffer)
             self._held[place] = buffer
 
-    def enqueuer(self, queue: c_void_p) -> Callable[[], int]:
-        """It returns a status for `check`, and runs no Python code, which would slow each launch."""
+    def enqueuer(self, queue: c_void_p, flushes: bool = False) -> Callable[[], int]:
+        """It returns a status for `check`. For one launch it runs no Python code, which would slow it.
+
+        It `flushes` after each round.
+        """
         enqueue = partial(_enqueue, queue, *self._launch, None)
         if self._is_repeated:
-            return lambda: max((enqueue() for _ in self._each_round()), key=abs)
+            flush = flusher(queue) if flushes else int
+            return lambda: max((enqueue() or flush() for _ in self._each_round()), key=abs)
+        if not same_size(self._slices_wanted, 1):
+            return lambda: enqueue() if self._slices <= 1 else self._enqueue_slices(queue)
         return enqueue
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
@@ -127,6 +139,19 @@ class Launcher:
 
     def _set_buffer(self, place: int, buffer: cl.Buffer) -> None:
         check(_library.clSetKernelArg(self._kernel, place, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+
+    def _enqueue_slices(self, queue: c_void_p) -> int:
+        """Cut the axis with the most groups. A watchdog times all that one flush sends."""
+        whole, sizes = list(self._range), type(self._range)
+        axis = max(range(len(whole)), key=lambda axis: whole[axis] // self._group[axis])
+        step = -(-whole[axis] // (self._group[axis] * self._slices)) * self._group[axis]
+        offset, part = sizes(), sizes(*whole)
+        for start in range(0, whole[axis], step):
+            offset[axis], part[axis] = start, min(step, whole[axis] - start)
+            launch = self._kernel, len(whole), offset, part, self._group, 0, None, None
+            if status := _enqueue(queue, *launch) or _library.clFlush(queue):
+                return int(status)
+        return 0
 
     def _each_round(self) -> Iterator[None]:
         for number in range(self._rounds):

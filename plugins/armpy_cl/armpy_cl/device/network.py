@@ -15,11 +15,13 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Image, Launch, Packed, Source
 from armpy_cl.device import drivers, features, sources
+from armpy_cl.device.compiling import BuildError
 from armpy_cl.device.hardware import PAGE, Hardware
 from armpy_cl.device.launching import Launcher
+from armpy_cl.device.limits import launches_within
 from armpy_cl.device.programs import Batch
-from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target, ceil_power_of_two
+from armpy_core import BackendError
 from armpy_core.backend import Array, Device, Node, Tensor
 
 _KERNELS_IN_A_SECOND = 4
@@ -48,6 +50,8 @@ class ClDevice(Device):
         # The nodes of plans that have no workloads yet. The first kernel to be built takes theirs along.
         self.upcoming: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
         self._programs: dict[tuple[Source, int], Program] = {}
+        self._unbuildable: dict[Source, str] = {}
+        self.reported_failures: set[str] = set()
         self._zeros: dict[int, cl.Buffer] = {}
         self._wrapped: dict[tuple[int, bool], tuple[weakref.ref[Array], cl.Buffer]] = {}
 
@@ -72,7 +76,14 @@ class ClDevice(Device):
         key, programs = (launch.source, launch.group_size), self.hardware.programs
         if key not in self._programs:
             name = self._name_of(launch.source)
-            batch = programs.find(name, self) or self._build_with_upcoming(launch)
+            if reason := self._unbuildable.get(launch.source):
+                raise BackendError(reason)
+            try:
+                batch = programs.find(name, self) or self._build_with_upcoming(launch)
+            except BackendError as error:
+                if isinstance(error.__cause__, BuildError):
+                    self._unbuildable[launch.source] = str(error)
+                raise
             programs.expect_launch(batch, name, launch.group_size)
             largest_group = Launcher(batch.program, name).largest_group(self.hardware.device)
             self._programs[key] = Program(batch.program, name, largest_group)
@@ -115,7 +126,7 @@ class ClDevice(Device):
         for node in nodes:
             # A node that cannot run says so in its turn.
             with suppress(Exception):
-                launches += launches_of(node, self.target_of_plans)
+                launches += launches_within(self.hardware, node, self.target_of_plans)
         names = {source: self._name_of(source) for source in dict.fromkeys(each.source for each in launches)}
         missing = [
             source for source in names if source is wanted.source or not programs.find(names[source], self)

@@ -25,6 +25,7 @@ class Compiler(NamedTuple):
     clang_for_cpu: bool
     divides_exactly: bool
     has_vnni: bool = False
+    in_slices: bool = False
 
 
 def name_of(label: str, *inputs: object) -> str:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
 from armpy_cl.device.launching import Launcher, check, flusher
+from armpy_cl.device.limits import launches_within
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
-from armpy_cl.kernels import launches_of
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
 from armpy_core import UnsupportedError
@@ -46,21 +47,13 @@ class KernelWorkload(Workload):
         self.compiled = compiled
         self._queue = queue
         self._handles = handles  # A kernel does not keep its buffers alive.
-        self._launchers = [
-            Launcher(program.program, program.kernel_name).aim(
-                [
-                    handles[x] if isinstance(x, int) else None if isinstance(x, Growing) else x
-                    for x in buffers
-                ],
-                launch.numbers,
-                launch.groups,
-                launch.group_size,
-                launch.rounds,
-            )
-            for program, buffers, launch in compiled
-        ]
+        self._numbers: dict[Launcher, cl.Buffer] = {}
+        self._launchers = list(map(self._aimed, compiled))
+        self._sizes = Sizes()
         self._resizers: list[Callable[[Sizes], None]] = []
-        self._enqueuers = [launcher.enqueuer(queue.pointer) for launcher in self._launchers]
+        self._enqueuers = [
+            each.enqueuer(queue.pointer, queue.hardware.has_watchdog) for each in self._launchers
+        ]
         self._flushes = queue.is_due_for_flush(len(compiled)) if flushes is None else flushes
         if self._flushes:
             self._enqueuers.append(flusher(queue.pointer))
@@ -73,21 +66,45 @@ class KernelWorkload(Workload):
         if not self._resizers:
             resizers: list[Callable[[Sizes], None]] = []
             for launcher, (_, buffers, launch) in zip(self._launchers, self.compiled, strict=True):
-                resizers.append(launcher.resizer(launch.ints, launch.ints_at))
+                if numbers := self._numbers.get(launcher):
+                    resizers += [launcher.resizer((), 0), partial(self._write_ints, numbers, launch)]
+                else:
+                    resizers.append(launcher.resizer(launch.ints, launch.ints_at))
                 resizers += [
                     partial(_grow, launcher, i, x) for i, x in enumerate(buffers) if isinstance(x, Growing)
                 ]
             self._resizers = resizers
+        self._sizes = sizes
         for resizer in self._resizers:
             resizer(sizes)
 
     def run(self) -> None:
         for enqueue in self._enqueuers:
             if status := enqueue():
-                check(status)
+                return self._refused(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
+
+    def _refused(self, status: int) -> None:
+        check(status)
+
+    def _aimed(self, compiled: Compiled) -> Launcher:
+        program, memories, launch = compiled
+        launcher, numbers = Launcher(program.program, program.kernel_name), launch.numbers
+        buffers = [
+            self._handles[x] if isinstance(x, int) else None if isinstance(x, Growing) else x
+            for x in memories
+        ]
+        if launch.source.numbers_in_memory:
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            self._numbers[launcher] = cl.Buffer(self._queue.hardware.context, flags, hostbuf=numbers)
+            buffers, numbers = [*buffers, self._numbers[launcher]], b""
+        return launcher.aim(buffers, numbers, launch.groups, launch.group_size, launch.rounds, launch.slices)
+
+    def _write_ints(self, numbers: cl.Buffer, launch: Launch, sizes: Sizes) -> None:
+        ints = np.array(sizes[launch.ints], np.int32)
+        cl.enqueue_copy(self._queue.queue, numbers, ints, dst_offset=launch.ints_at)
 
 
 def _grow(launcher: Launcher, place: int, memory: Growing, sizes: Sizes) -> None:
@@ -95,7 +112,7 @@ def _grow(launcher: Launcher, place: int, memory: Growing, sizes: Sizes) -> None
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
-    launches = launches_of(node, target)
+    launches = launches_within(device.hardware, node, target)
     programs = [device.program(launch) for launch in launches]
     for launch, program in zip(launches, programs, strict=True):
         # A kernel that needs many registers may allow smaller groups than the device does.

@@ -7,12 +7,13 @@ from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.pairing import pair
 from armpy_cl.fusion.siblings import merge_siblings
+from armpy_cl.fusion.splitting import split_weights
 from armpy_cl.target import Target
 from armpy_core import Graph
 
 
 def rewrite(graph: Graph, target: Target) -> Graph:
-    graph = merge_siblings(graph)
+    graph = split_weights(merge_siblings(graph), target.largest_buffer)
     graph = group(store_in_bytes(graph, target))
     graph = store_in_half(graph) if target.half_storage else graph
     graph = absorb(graph, target)

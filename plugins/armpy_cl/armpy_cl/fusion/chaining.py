@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES, Launch
-from armpy_cl.codegen.region import Region
-from armpy_cl.kernels import chains, recurrent, region_of, scans, steps_of
+from armpy_cl.kernels import chains, region_of, scans, steps_of
+from armpy_cl.kernels.work import WORK_PER_ELEMENT, products_of, work_of
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
 from armpy_core import Graph
@@ -19,9 +19,6 @@ _MOST_CPU_WORK = 1 << 19
 _MOST_GPU_WORK = 1 << 18
 _MOST_GPU_PRODUCTS = 1 << 16  # Neighbouring work-items do not read neighbouring operands.
 _MOST_GPU_WORK_PER_ITEM = 2560
-_WORK_PER_ELEMENT = 4
-_WORK_PER_GATE = 24
-_WORK_PER_RANKED = 64
 # A chain needs a program of its own, which a few launches are not worth.
 _FEWEST_KERNELS = 6
 _MOST_KERNELS = 512  # Far from any watchdog.
@@ -29,7 +26,7 @@ _MOST_KERNELS = 512  # Far from any watchdog.
 
 def chain(graph: Graph, target: Target) -> Graph:
     """`graph` is grouped already."""
-    works = {node: _work(region_of(node)) for node in graph.nodes if node.op != "reshape"}
+    works = {node: work_of(region_of(node)) for node in graph.nodes if node.op != "reshape"}
     if len(works) < _FEWEST_KERNELS:
         return graph
     most = _MOST_CPU_WORK if target.cpu_schedule else _MOST_GPU_WORK
@@ -49,14 +46,6 @@ def chain(graph: Graph, target: Target) -> Graph:
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
-def _work(region: Region) -> int:
-    elements = region.output.size * sum(piece.op != "reshape" for piece in region.producers.values())
-    if not region.op:
-        return elements * _WORK_PER_ELEMENT
-    scanned = region.anchor.inputs[2 if region.op == "scatter" else 0].size
-    return _products(region.anchor) + (elements + scanned) * _WORK_PER_ELEMENT
-
-
 def _steps(node: Node, work: int, target: Target) -> list[Launch]:
     """A small node's launches as steps of a chain, or none if it is better launched alone."""
     # As a step, a block_matmul would need its weights in a second packing.
@@ -74,25 +63,9 @@ def _steps(node: Node, work: int, target: Target) -> list[Launch]:
     if region.op == "scatter":
         # Its copy is shared out well. Unless the updates are too, each work-item looks at every index.
         indices = region.anchor.inputs[1]
-        per_item = 0 if scans.are_distinct(region.anchor) else indices.size * _WORK_PER_ELEMENT
-    products = _products(region.anchor) if region.op else 0
+        per_item = 0 if scans.are_distinct(region.anchor) else indices.size * WORK_PER_ELEMENT
+    products = products_of(region.anchor) if region.op else 0
     return steps if products <= _MOST_GPU_PRODUCTS and per_item <= _MOST_GPU_WORK_PER_ITEM else []
-
-
-def _products(node: Node) -> int:
-    """The work of an anchor, beyond reading and writing each element once."""
-    x, last, y = node.inputs[0], node.inputs[-1], node.output
-    if node.op in ("matmul", "block_matmul"):
-        return y.size * x.shape[-1]
-    if node.op == "conv2d":
-        return y.size * math.prod(last.shape[1:])
-    if node.op == "attention":
-        return (x.size + y.size) * node.inputs[1].shape[-2]
-    if node.op in recurrent.GATES:
-        return x.size * (y.shape[-1] + _WORK_PER_GATE)
-    if node.op == "top_k":
-        return x.size * _WORK_PER_RANKED
-    return y.size * math.prod(node.attrs["window"]) if "window" in node.attrs else 0
 
 
 def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], target: Target) -> list[Node]:

@@ -64,6 +64,10 @@ def steps_of(node: Node, target: Target) -> list[Launch]:
 
 
 def launches_of(node: Node, target: Target) -> list[Launch]:
+    if "chain" in node.attrs and not target.chains:
+        members = [member for member in node.attrs["chain"] if member.op != "reshape"]
+        apart = [launch for member in members for launch in launches_of(member, target)]
+        return chains.through_reshapes(apart, node.attrs["chain"])
     if "chain" in node.attrs:
         steps = [step for member in node.attrs["chain"] for step in steps_of(member, target)]
         return [chains.plan(node, steps, target)]

@@ -46,7 +46,7 @@ def step_target(target: Target, op: str | None) -> Target:
 
 
 def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
-    steps = _through_reshapes(steps, node.attrs["chain"])
+    steps = through_reshapes(steps, node.attrs["chain"])
     used = {_name_of(memory): memory for step in steps for memory in step.buffers}
     ends = {*node.inputs, *node.outputs}
     between = {x for x in used.values() if isinstance(x, Tensor) and not (x.is_constant or x in ends)}
@@ -79,7 +79,7 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
     return Launch(source, buffers, numbers, (1,), threads_of(target), ints=tuple(variables))
 
 
-def _through_reshapes(steps: Sequence[Launch], members: Sequence[Node]) -> list[Launch]:
+def through_reshapes(steps: Sequence[Launch], members: Sequence[Node]) -> list[Launch]:
     roots: dict[Memory, Memory] = {}
     for view in (member for member in members if member.op == "reshape"):
         roots[view.output] = roots.get(view.inputs[0], view.inputs[0])

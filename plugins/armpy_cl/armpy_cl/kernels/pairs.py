@@ -35,7 +35,7 @@ def joined(lead: Lead, region: Region, target: Target) -> Product | None:
 
 def plan(lead: Lead, region: Region, target: Target) -> list[Launch] | None:
     """None if they are to be launched apart after all."""
-    p = joined(lead, region, target)
+    p = None if target.cpu_schedule else joined(lead, region, target)
     if not (p and (variant := matmul.PRODUCTS.chosen(p, target))):
         return None
     # Only tiles of local memory take a lead, which is no reason to prefer them.

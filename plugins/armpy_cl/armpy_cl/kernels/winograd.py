@@ -63,7 +63,7 @@ def tile_size(node: Node, target: Target) -> int:
     ):
         return 0
     # Transformed tiles would need float32 again.
-    if target.half_storage and not target.cpu_schedule:
+    if not target.winograd or (target.half_storage and not target.cpu_schedule):
         return 0
     if math.prod(node.output.shape[:3]) * max(channels, outputs) > _MOST_ELEMENTS:
         return 0
