@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -16,6 +17,8 @@ PATIENCE_SECONDS = 2.0
 _REDRAW_SECONDS = 0.25
 
 _log = logging.getLogger("armpy.progress")
+# The latest spells that have shown themselves.
+_shown: list[Watch] = []
 
 
 class Watch:
@@ -23,7 +26,7 @@ class Watch:
 
     def __init__(self, label: str) -> None:
         self.counts, self._may_draw = "", present.may_draw
-        self._label, self._started = printable(label), monotonic()
+        self._label, self._started, self._finished = printable(label), monotonic(), math.inf
         self._is_told = os.environ.get("ARMPY_PROGRESS") == "0" or not _log.isEnabledFor(logging.WARNING)
         # Held until the work is finished. Unlike an Event, it has no state that Ctrl-C could leave half-set.
         self._at_work = threading.Lock()
@@ -45,6 +48,7 @@ class Watch:
         # Native code that holds Python's lock may have kept the thread from its turn.
         if not self._is_told and monotonic() - self._started > PATIENCE_SECONDS:
             self._log_once()
+        self._finished = monotonic()
 
     def _show(self) -> None:
         if self._at_work.acquire(timeout=PATIENCE_SECONDS):
@@ -52,7 +56,7 @@ class Watch:
         # A program without a console has no stream, and any program may have closed it.
         with suppress(AttributeError, OSError, ValueError):
             if self._may_draw and sys.stderr.isatty():
-                self._is_told = True
+                self._tell()
                 self._draw_until_finished()
         if not self._is_told:
             self._log_once()
@@ -71,8 +75,14 @@ class Watch:
         stream.flush()
 
     def _log_once(self) -> None:
-        self._is_told = True
-        _log.warning("armpy is preparing %s, which takes more than %g s", self._label, PATIENCE_SECONDS)
+        if self._tell():
+            _log.warning("armpy is preparing %s, which takes more than %g s", self._label, PATIENCE_SECONDS)
+
+    def _tell(self) -> bool:
+        """False if it is no news: a load, its compiler and a thread that waits for that share one spell."""
+        overlapping = [watch for watch in _shown if watch._finished > self._started]
+        self._is_told, _shown[:] = True, [*overlapping, self]
+        return all(watch._label != self._label for watch in overlapping)
 
 
 class _Present(threading.local):

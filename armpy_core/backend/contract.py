@@ -23,8 +23,8 @@ Handle: TypeAlias = Any
 _T = TypeVar("_T")
 _PAGE = 4096
 
-# Set while another backend could serve the caller instead.
-is_impatient: ContextVar[bool] = ContextVar("is_impatient", default=False)
+# Answers yes while another backend could serve the caller instead, or once the caller has given up.
+is_impatient: ContextVar[Callable[[], bool]] = ContextVar("is_impatient", default=lambda: False)
 
 
 class WouldCompile(BaseException):
@@ -94,8 +94,9 @@ class Device:
         """Call from a hook before compiling for a second or more, so that a stand-in may serve meanwhile.
 
         It may raise a BaseException. Let that pass: the core then sets up again, in another thread.
+        Calling it again during long work lets Ctrl-C end that thread early.
         """
-        if is_impatient.get():
+        if is_impatient.get()():
             raise WouldCompile
 
     def close(self) -> None:

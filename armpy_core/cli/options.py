@@ -12,8 +12,9 @@ import typer
 from armpy_core._defaults import FLOAT32
 from armpy_core.cli.images import Normalization
 from armpy_core.errors import InputError
-from armpy_core.runtime.loading import load
-from armpy_core.runtime.network import Network, wait_for_compiler
+from armpy_core.runtime.loading import load_with
+from armpy_core.runtime.network import Network
+from armpy_core.runtime.opening import Settings
 
 _T = TypeVar("_T")
 
@@ -137,8 +138,7 @@ def parse_shapes(values: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
 def opened_network(
     model: Path, backends: Sequence[str] | None, options: Sequence[str] | None, precision: str, **more: Any
 ) -> Network:
-    """Load as the command line asks. `more` goes to `load`."""
-    network = load(model, parse_backends(backends), parse_options(options), precision, **more)
-    # A command cannot end before the compiler does, so a stand-in would gain it nothing.
-    wait_for_compiler(network)
-    return network
+    """Load as the command line asks. `more` are further settings."""
+    return load_with(
+        model, Settings(parse_backends(backends), parse_options(options), precision, **more), None
+    )

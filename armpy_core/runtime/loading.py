@@ -46,7 +46,7 @@ def load(
     settings = Settings(
         backends, {} if options is None else options, precision, signature, keep_state, outputs
     )
-    return load_with(model, settings, progress)
+    return load_with(model, settings, progress, may_stand_in=True)
 
 
 def load_with(
@@ -54,9 +54,13 @@ def load_with(
     settings: Settings,
     progress: Progress | None,
     when_open: Callable[[], object] = lambda: None,
+    may_stand_in: bool = False,
 ) -> Network:
-    """`when_open` is called between opening the devices and compiling."""
+    """`when_open` is called between opening the devices and compiling.
+
+    Commands and tools must wait for the compiler, so a stand-in would only cost them time and memory.
+    """
     with nullcontext() if progress else watching(label_of(model)), collector_paused():
         runner = open_runner(read(model, settings.signature), settings, progress)
         when_open()
-        return Network(runner, settings)
+        return Network(runner, settings, may_stand_in)

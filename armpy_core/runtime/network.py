@@ -42,9 +42,9 @@ class Network:
 
     _stand_in: StandIn | None
 
-    def __init__(self, runner: Runner, settings: Settings) -> None:
+    def __init__(self, runner: Runner, settings: Settings, may_stand_in: bool = True) -> None:
         self._start(settings, None)
-        self._adopt(runner)
+        self._adopt(runner, may_stand_in)
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -143,7 +143,9 @@ class Network:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *raised: object) -> None:
+        if KeyboardInterrupt in raised and (stand_in := self._stand_in):
+            stand_in.is_interrupted = True
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -189,8 +191,9 @@ class Network:
         model = replace(read(content, self._settings.signature), saved=Saved(compiled))
         return self._adopt(open_runner(model, self._settings))
 
-    def _adopt(self, runner: Runner) -> Runner:
-        self._stand_in = stand_in = StandIn.of(runner, self._settings.completed_by(runner.model.saved))
+    def _adopt(self, runner: Runner, may_stand_in: bool = True) -> Runner:
+        settings = self._settings.completed_by(runner.model.saved)
+        self._stand_in = stand_in = StandIn.of(runner, settings) if may_stand_in else None
         try:
             stand_in.prepare(self) if stand_in else runner.prepare()
         except BaseException:
@@ -198,15 +201,14 @@ class Network:
             raise
         weakref.finalize(self, _close, runner, stand_in).atexit = False
         # The caller may go on to change the lists and dicts that it gave to `load`.
-        self._settings = self._settings.completed_by(runner.model.saved)
         self._settings = replace(
-            self._settings,
-            backends=self._settings.backends and [backend.name for backend in runner.backends],
+            settings,
+            backends=settings.backends and [backend.name for backend in runner.backends],
             options={
                 name: {key: copy(x) if isinstance(x, list | set | dict) else x for key, x in options.items()}
-                for name, options in self._settings.options.items()
+                for name, options in settings.options.items()
             },
-            outputs=self._settings.outputs and list(runner.model.outputs),
+            outputs=settings.outputs and list(runner.model.outputs),
         )
         self._opened, self._unopened = runner, None
         return runner
@@ -237,6 +239,7 @@ def wait_for_compiler(network: Network) -> None:
 
 def _close(runner: Runner, stand_in: StandIn | None) -> None:
     if stand_in:
+        stand_in.is_closing = True
         stand_in.wait()
     runner.close()
 

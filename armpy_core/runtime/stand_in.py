@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -36,7 +37,7 @@ class StandIn(Observer):
     """
 
     def __init__(self, runner: Runner, settings: Settings, name: str) -> None:
-        self.is_over = False
+        self.is_over = self.is_interrupted = self.is_closing = False
         self._runner, self._name = runner, name
         self._settings = replace(settings, backends=[name], outputs=None)
         self._host: Runner | None = None
@@ -69,7 +70,7 @@ class StandIn(Observer):
     def prepare(self, owner: object) -> None:
         """As `Runner.prepare`. The compiling thread keeps `owner` alive, whose end would wait for it."""
         with suppress(WouldCompile):
-            return _within(is_impatient, True, self._runner.prepare)
+            return _within(is_impatient, lambda: True, self._runner.prepare)
         if self._start(self._runner.prepare, owner) and self._host:
             self._runner.model = replace(
                 self._runner.model, outputs=self._host.model.outputs, unranked=self._host.model.unranked
@@ -85,7 +86,7 @@ class StandIn(Observer):
         while not (self.is_over or current_observer.get()):
             if not self.serving:
                 with suppress(WouldCompile):
-                    outputs = _within(is_impatient, True, lambda: runner.run(inputs))
+                    outputs = _within(is_impatient, lambda: True, lambda: runner.run(inputs))
                     self.wait()
                     return outputs
                 feeds = {name: x.copy() for name, x in runner.signature.feeds(inputs).items()}
@@ -104,8 +105,8 @@ class StandIn(Observer):
         return runner.run(inputs)
 
     def perform(self, execution: Execution, action: Action) -> None:
-        """It observes its own runs, to break them off."""
-        if not (self._compiler and self._compiler.is_alive()):
+        """It observes its own runs, to break them off. A runner that is closing would not take them up."""
+        if not (self.is_closing or (self._compiler and self._compiler.is_alive())):
             raise _Overtaken
         action.call()
 
@@ -116,8 +117,12 @@ class StandIn(Observer):
         holding(self._starting, setattr, self, "is_over", True)
         compiler = self._compiler
         if compiler and compiler.is_alive() and compiler is not threading.current_thread():
-            with _progress.watching(self._runner.model.label):
-                compiler.join()
+            try:
+                with _progress.watching(self._runner.model.label):
+                    compiler.join()
+            except KeyboardInterrupt:
+                self.is_interrupted = True
+                raise
         if host := self._host:
             host.close()
             self._host = None
@@ -154,10 +159,15 @@ class StandIn(Observer):
         # The program goes on meanwhile, and may print.
         _progress.present.may_draw = False
         try:
-            work()
-        except Exception as error:
-            _log.info("compiling has failed, and the next run will try again: %s", error)
+            _within(is_impatient, self._is_given_up, work)
+        except (Exception, WouldCompile) as error:
+            _log.info("compiling has stopped, and the next run will try again: %r", error)
             self.is_over = True
+
+    def _is_given_up(self) -> bool:
+        """Ctrl-C reaches only the main thread, which may have ended with it far from armpy."""
+        has_ended = not threading.main_thread().is_alive()
+        return self.is_interrupted or (has_ended and getattr(sys, "last_type", None) is KeyboardInterrupt)
 
 
 def _within(variable: ContextVar[Any], value: object, work: Callable[[], _T]) -> _T:

@@ -1,6 +1,9 @@
 """A plan's kernels are built together, and kept for saved networks."""
 
+import threading
 from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyopencl as cl
@@ -9,6 +12,7 @@ from armpy_cl.device import batches, drivers, hardware, network, sources, worklo
 from armpy_cl.device.programs import Programs
 
 import armpy_core as armpy
+from armpy_core.backend.contract import WouldCompile
 from armpy_core.readers.storage import FileStorage
 
 X = np.linspace(-1, 1, 64, dtype=np.float32).reshape(8, 8)
@@ -60,6 +64,21 @@ def test_a_kernel_that_does_not_build_is_blamed_on_its_own_node(context, built, 
     with pytest.raises(armpy.BackendError, match=r"(?s)cos\(.*could not be built.*no_such_"):
         armpy.load(graph_of("sin", "cos"), ["cl"], {"cl": {"context": context}})
     assert built[:3] == [2, 1, 1]
+
+
+def test_a_build_that_nobody_wants_any_more_takes_up_no_further_batch(context, monkeypatch):
+    given_up, taken = threading.Event(), []
+    monkeypatch.setattr(Programs, "_builders_for", lambda *_: 1)
+    monkeypatch.setattr(
+        Programs, "_build", lambda *_: taken.append(threading.current_thread()) or given_up.wait(9)
+    )
+    device = SimpleNamespace(before_long_compile=Mock(side_effect=WouldCompile))
+    with pytest.raises(WouldCompile):
+        Programs(context.devices[0], context).build(dict.fromkeys(map(str, range(30)), ""), device)
+    given_up.set()
+    for thread in taken:
+        thread.join()
+    assert len(taken) <= 1
 
 
 @pytest.mark.parametrize("kernels", [1, 5, 12, 13, 100])

@@ -77,6 +77,15 @@ def test_elsewhere_each_spell_logs_one_line_and_a_steady_run_none(caplog, capsys
     assert "armpy progress" not in [thread.name for thread in threading.enumerate()]
 
 
+def test_threads_that_work_on_one_model_together_log_one_line(caplog):
+    load, compiler = _progress.Watch("model"), _progress.Watch("model")
+    load.finish()
+    waiting, other = _progress.Watch("model"), _progress.Watch("other")
+    for watch in (compiler, waiting, other):
+        watch.finish()
+    assert [record.args[0] for record in caplog.records] == ["model", "other"]
+
+
 def test_quick_work_and_failed_work_leave_no_trace(caplog, monkeypatch):
     monkeypatch.setattr(_progress, "PATIENCE_SECONDS", 3600)
     run(armpy.load(ANY_LENGTH, ["ref"]), 2)

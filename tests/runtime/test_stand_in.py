@@ -1,8 +1,14 @@
 """While `cl` compiles, `ref` serves the runs of a network whose backends armpy chose."""
 
 import gc
+import os
 import pickle
+import subprocess
+import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +16,8 @@ from armpy_cl.device.network import ClDevice
 from armpy_cl.device.workload import KernelWorkload
 
 import armpy_core as armpy
-from armpy_core import tools
+from armpy_core import _progress, tools
+from armpy_core.cli import main
 from armpy_core.runtime import stand_in
 
 pytestmark = pytest.mark.stand_in
@@ -29,7 +36,7 @@ class SlowCompiler:
             if not self.may_go_on.is_set():
                 device.before_long_compile()
                 if threading.current_thread() is not threading.main_thread():
-                    assert self.may_go_on.wait(60)
+                    self._compile(device)
             if self.error:
                 raise self.error
             return program(device, launch)
@@ -40,6 +47,13 @@ class SlowCompiler:
 
         monkeypatch.setattr(ClDevice, "program", slow)
         monkeypatch.setattr(KernelWorkload, "run", counted)
+
+    def _compile(self, device):
+        for _ in range(6000):
+            if self.may_go_on.wait(0.01):
+                return
+            device.before_long_compile()
+        self.may_go_on.set()
 
     def finish(self):
         self.may_go_on.set()
@@ -137,3 +151,70 @@ def test_dropping_the_network_does_not_wait_and_closing_it_does(model, compiler)
     assert compiler.may_go_on.is_set()
     with pytest.raises(armpy.ArmpyError, match="closed"):
         net.run({"x": X})
+
+
+def test_closing_lets_a_run_on_the_host_finish(model, compiler, monkeypatch):
+    net, perform, performed = armpy.load(model), stand_in.StandIn.perform, []
+
+    def close_meanwhile(self, *given):
+        pool.submit(net.close)
+        while not self.is_over:
+            time.sleep(0.001)
+        compiler.finish()
+        performed.append(perform(self, *given))
+
+    monkeypatch.setattr(stand_in.StandIn, "perform", close_meanwhile)
+    with ThreadPoolExecutor() as pool:
+        np.testing.assert_array_equal(net.run({"x": X})["y"], -X)
+    assert performed
+
+
+@pytest.mark.parametrize("is_waiting", [False, True])
+def test_ctrl_c_does_not_wait_for_the_compiler(model, compiler, is_waiting, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    net = armpy.load(model)
+    assert not compiler.serves(net)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if is_waiting:
+            patch.setattr(_progress, "begin", interrupt)
+            net.bind({"x": X})
+        with net:
+            interrupt()
+    net.close()
+    assert not compiler.may_go_on.is_set()
+
+
+def test_a_program_that_ctrl_c_has_ended_does_not_wait_for_the_compiler():
+    script = """if True:
+        import atexit, pytest
+        from runtime.test_stand_in import *
+        compiler, b = SlowCompiler(pytest.MonkeyPatch()), armpy.GraphBuilder()
+        net = armpy.load(b.build({"y": b.neg(b.input("x", (6,)))}))
+        atexit.register(lambda: print(compiler.may_go_on.is_set()))
+        print(net.stand_in)
+        raise KeyboardInterrupt
+    """
+    environment = os.environ | {"ARMPY_BACKENDS": ""}
+    ended = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=environment, capture_output=True
+    )
+    assert ended.stdout.split() == [b"ref", b"False"], ended.stderr.decode()
+
+
+def test_a_command_has_none(model, compiler, tmp_path, monkeypatch):
+    (tmp_path / "model.onnx").write_bytes(model)
+    monkeypatch.setattr(stand_in, "open_runner", None)
+    assert main(["compile", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "saved")]) == 0
+
+
+def test_the_host_is_closed_when_its_time_is_over(model, compiler, monkeypatch):
+    hosts, open_runner = [], stand_in.open_runner
+    monkeypatch.setattr(
+        stand_in, "open_runner", lambda *given: hosts.append(open_runner(*given)) or hosts[-1]
+    )
+    with armpy.load(model) as net:
+        assert not compiler.serves(net)
+        compiler.finish()
+        assert compiler.serves(net) and [host.is_closed for host in hosts] == [True]

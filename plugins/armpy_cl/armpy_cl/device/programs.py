@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_BUILDERS = 8
 _KERNELS_WORTH_A_BUILDER = 5  # Each of PoCL's takes a second to start.
+_POLL_SECONDS = 0.25  # How soon a build that nobody wants any more stops taking up batches.
 
 _log = logging.getLogger("armpy")
 
@@ -105,8 +106,11 @@ class Programs:
                         thread.start()
                 if meanwhile:
                     meanwhile()
-                for thread in filter(threading.Thread.is_alive, threads):
-                    thread.join()
+                for thread in threads:
+                    while thread.is_alive():
+                        thread.join(_POLL_SECONDS)
+                        if store and waiting:
+                            store.before_long_compile()
                 work()
             finally:
                 waiting.clear()
