@@ -54,6 +54,9 @@ class Device:
     `driver` names the version of whatever compiles for the device, so that a new one gets no old bytes.
     """
 
+    # A backend whose own keys say all that its bytes depend on turns this off, and shares them among options.
+    options_in_store_keys = True
+
     def __init__(self, name: str = "host", speed: int = 1, *, driver: str = "") -> None:
         self.name = name
         self.speed = speed

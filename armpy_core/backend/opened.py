@@ -62,7 +62,7 @@ class Backend:
         identity = {
             "device": str(self.device.name),
             "driver": str(self.device._driver_in_store_keys),
-            "options": spelled_out(options),
+            "options": spelled_out(options) if self.device.options_in_store_keys else "",
             "precision": precision,
         }
         self.store = Store(lambda: _versions(plugin) | identity)

@@ -74,6 +74,12 @@ def test_the_store_alone_saves_all_compiling(warm):
     assert {path.parent.name for path in warm.rglob("*.so")} == {"0-0-0"}
 
 
+def test_a_callers_context_finds_the_same_kernels(warm):
+    before = "import pyopencl; from armpy_cl.device.drivers import matching\n"
+    script = SCRIPT.replace('"device": "Portable"', '"context": pyopencl.Context(matching("Portable")[:1])')
+    assert output_of(start(warm, before, script=script)) == LOADED
+
+
 @pytest.mark.parametrize("how", DAMAGE)
 def test_damage_in_the_drivers_cache_is_avoided_and_left_alone(warm, how):
     paths = damage(warm / "pocl", how)

@@ -32,7 +32,10 @@ def armpy_devices() -> list[str]:
 
 @hookimpl
 def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
-    return open_device(options, precision, thread_limit)
+    device = open_device(options, precision, thread_limit)
+    # A kernel's name stands for its text, and a caller's context would be another key in each process.
+    device.options_in_store_keys = False
+    return device
 
 
 @hookimpl
