@@ -105,3 +105,18 @@ def test_a_failed_transfer_before_commands_that_succeed(net, transfer, monkeypat
         patch.setattr(Queue, transfer, failing)
         net.run({"x": X + 0})
     np.testing.assert_array_equal(net.run({"x": X})["y"], X + 1)
+
+
+def test_a_failure_that_shows_only_at_the_end_leaves_a_streams_state(context, monkeypatch):
+    b = armpy.GraphBuilder()
+    graph = b.build({"next": b.add(b.input("sum", X.shape), 1)})
+    with (
+        armpy.load(graph, ["cl"], {"cl": {"context": context}}) as net,
+        net.stream({"sum": "next"}) as stream,
+    ):
+        for done in range(4):
+            with monkeypatch.context() as patch, pytest.raises(armpy.BackendError, match="OUT_OF_RESOURCES"):
+                patch.setattr(cl, "enqueue_marker", lambda _: Failed())
+                stream.run({})
+            assert (stream.state["sum"] == done).all()
+            stream.run({})

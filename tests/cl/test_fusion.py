@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from armpy_cl.fusion import rewrite
+from armpy_cl.fusion.siblings import merge_siblings
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
 from passes.interpreter import assert_same_results, interpret, random_feeds
@@ -84,3 +85,26 @@ def test_narrow_heads_on_one_input_are_one_convolution(normal, schedule, sources
     with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule, "chains": False}}) as net:
         assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-4)
     assert len(sources_used) == 2 + 4
+
+
+def test_a_product_that_is_an_output_too_is_computed_once(normal):
+    b = armpy.GraphBuilder()
+    y = b.matmul(b.input("x", (9, 32)), normal(32, 32))
+    nodes = rewrite(b.build({"y": y, "z": b.exp(y)}), SMALL_GPU).nodes
+    assert [each.source.template for node in nodes for each in launches_of(node, SMALL_GPU)] == [
+        "product_gpu",
+        "map",
+    ]
+
+
+@pytest.mark.parametrize(("groups", "bias", "products"), [(1, (4,), 1), (2, (4,), 2), (1, (4, 1), 2)])
+def test_heads_with_groups_or_a_bias_across_the_channels_stay_apart(groups, bias, products, normal):
+    b = armpy.GraphBuilder()
+    x, outputs = b.input("x", (1, 3, 4, 8)), {}
+    for name in "yz":
+        head = b.add(b.conv2d(x, normal(4, 1, 1, 8 // groups), groups=groups), normal(*bias))
+        outputs[name] = b.conv2d(head, normal(4, 1, 1, 4))
+    graph, feeds = b.build(outputs), {"x": normal(1, 3, 4, 8)}
+    merged = merge_siblings(graph)
+    assert_same_results(interpret(merged, feeds), interpret(graph, feeds), 1e-5)
+    assert len(merged.consumers(x)) == products

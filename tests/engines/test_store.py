@@ -1,6 +1,7 @@
 """A subgraph compiles once, and is never handed another's bytes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from engines import fake
 from engines.fake import Engine, dense
 
 import armpy_core as armpy
@@ -82,6 +84,16 @@ def test_threads_that_load_at_once_compile_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: compiles(dense(), engine), range(4)))
     assert (len(engine.compiled), engine.loaded) == (1, 4)
+
+
+def test_the_key_covers_the_backends_source_and_the_cores_release(tmp_path, monkeypatch):
+    source = Path(shutil.copy(fake.__file__, tmp_path))
+    monkeypatch.setattr(fake, "__file__", str(source))
+    assert [compiles(dense()), compiles(dense())] == [1, 0]
+    source.write_text("# Edited")
+    assert compiles(dense()) == 1
+    monkeypatch.setattr("importlib_metadata.version", lambda _: "99")
+    assert compiles(dense()) == 1
 
 
 def test_a_refusal_is_stored_too():

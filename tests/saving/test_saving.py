@@ -164,6 +164,15 @@ def test_machine_code_can_be_distrusted(path, monkeypatch):
     assert backend.compiled == ["neg (2,)"]
 
 
+def test_saving_again_does_not_vouch_for_distrusted_code(path, monkeypatch):
+    saved_for(path, 2)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="trust_saved_code"):
+        patch.setattr(armpy.limits, "trust_saved_code", False)
+        armpy.load(path, [Compiling()]).save(path)
+    negate(armpy.load(path, [backend := Compiling()]), 2)
+    assert backend.compiled == ["neg (2,)"]
+
+
 def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
     saved_for(path, 2)
     before, net = path.read_bytes(), armpy.load(tiny.chain(), ["ref"])
