@@ -70,7 +70,7 @@ def described(name, value):
         yield name + parameters(value)
         return
     kind = value if inspect.isclass(value) else type(value)
-    is_ours = kind.__module__.startswith("armpy_core")
+    is_ours = kind.__module__.startswith("armpy_")
     bases = [base.__name__ for base in kind.__bases__ if base is not object] if is_ours else []
     yield f"{name} < {', '.join(bases)}" if bases else name
     if is_ours:
@@ -79,7 +79,7 @@ def described(name, value):
 
 def public_api():
     lines = []
-    for module in (import_module(f"armpy_core{suffix}") for suffix in MODULES):
+    for module in map(import_module, [*(f"armpy_core{suffix}" for suffix in MODULES), "armpy_cl"]):
         for name in sorted(module.__all__):
             lines += described(f"{module.__name__}.{name}", getattr(module, name))
     for name in sorted(name for name in vars(hooks) if name.startswith("armpy_")):

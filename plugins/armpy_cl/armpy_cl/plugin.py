@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from armpy_cl import fusion
+from armpy_cl import DmaBuf, fusion
 from armpy_cl.codegen.types import is_known
 from armpy_cl.device import drivers, imports
 from armpy_cl.device.fallbacks import NodeWorkload, Ways
@@ -86,12 +86,16 @@ def armpy_reconfigure(
 
 
 @hookimpl
-def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array) -> Import | str:
-    return imports.import_host(device, allocator, array)
+def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array, writable: bool) -> Import | str:
+    return imports.import_host(device, allocator, array, writable)
 
 
 @hookimpl
-def armpy_import_foreign(device: ClDevice, array: object, info: TensorInfo, writable: bool) -> Import | str:
+def armpy_import_foreign(
+    device: ClDevice, allocator: Queue, array: object, info: TensorInfo, writable: bool
+) -> Import | str:
+    if isinstance(array, DmaBuf):
+        return imports.import_dma_buf(device, allocator, array, info, writable)
     return imports.import_pyopencl(device, array, info, writable)
 
 

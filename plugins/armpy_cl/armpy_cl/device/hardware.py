@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import threading
 import warnings
@@ -45,6 +46,8 @@ class Hardware:
         self.extensions: list[str] = device.extensions.split()
         self.has_doubles = "cl_khr_fp64" in self.extensions
         self.probed: dict[str, str] = {}  # What features.py has found against each feature.
+        # The storage of its USE_HOST_PTR buffers is the pointer itself, whatever memory that is.
+        self.never_copies = pocl.drives(device)
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
         self.waits_for_flush = not self.is_cpu and "cl_nv_device_attribute_query" not in device.extensions
         self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
@@ -129,6 +132,11 @@ class Hardware:
             ):
                 return rule
         return None
+
+    @cached_property
+    def shares_mappings(self) -> bool:
+        """Whether that holds for what `mmap` gives too."""
+        return self._sees_and_is_seen(np.frombuffer(mmap.mmap(-1, PAGE), np.int32))
 
     @cached_property
     def has_matrix_units(self) -> bool:

@@ -105,11 +105,11 @@ class ClDevice(Device):
             self._zeros[size] = self._upload(np.zeros(size, np.uint8), np.dtype(np.uint8))
         return self._zeros[size]
 
-    def wrapped(self, array: Array) -> cl.Buffer:
+    def wrapped(self, array: Array, wrap: Callable[[Hardware, Array], cl.Buffer]) -> cl.Buffer:
         """Wrapping may pin pages, which is slow, so the buffer is kept for as long as the array lives."""
         key, wrapped = (id(array), array.flags.writeable), self._wrapped
         if key not in wrapped:
-            wrapped[key] = weakref.ref(array, lambda _: wrapped.pop(key, None)), self.hardware.wrap(array)
+            wrapped[key] = weakref.ref(array, lambda _: wrapped.pop(key, None)), wrap(self.hardware, array)
         return wrapped[key][1]
 
     def close(self) -> None:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from ctypes import c_void_p
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 
+from armpy_cl.device import driver_memory
+from armpy_cl.device.extensions import ARM_HOST
 from armpy_cl.device.launching import check
+from armpy_cl.device.loans import Loan
 from armpy_cl.device.network import ClDevice
 from armpy_core import BackendError, TensorInfo
-from armpy_core.backend import Allocator, Array, Workload
+from armpy_core.backend import Allocator, Array, Import, Workload
 
 if TYPE_CHECKING:
     from armpy_cl.device.workload import KernelWorkload
@@ -20,6 +25,8 @@ if TYPE_CHECKING:
 
 _ROOMY_BYTES = 1 << 20
 _LAUNCHES_PER_FLUSH = 16
+_STAGING = -1  # The number of the scratch buffer for transfers.
+_COPYING_GROUP = 32
 
 
 class Queue(Allocator):
@@ -30,6 +37,9 @@ class Queue(Allocator):
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
         self._launches = 0
+        # By the id of a handle: one buffer may be borrowed for reading and for writing.
+        self._loans: dict[int, tuple[object, Loan]] = {}
+        self._taken: dict[int, tuple[object, Loan]] = {}
         self._scratch: dict[int, cl.Buffer] = {}
 
     def allocate(self, nbytes: int) -> cl.Buffer:
@@ -38,14 +48,41 @@ class Queue(Allocator):
     def view(self, memory: cl.Buffer, info: TensorInfo) -> cl.Buffer:
         return memory
 
+    def empty(self, info: TensorInfo) -> Array:
+        hardware, memory = self.hardware, None
+        may_need_it = hardware.device.host_unified_memory and not hardware.never_copies
+        if may_need_it and 0 < info.nbytes <= hardware.largest_buffer and ARM_HOST not in hardware.extensions:
+            sharing = hardware.sharing
+            if not sharing or info.nbytes % sharing.size_multiple:
+                memory = driver_memory.allocate(hardware, info.nbytes)
+        return super().empty(info) if memory is None else memory.view(info.dtype).reshape(info.shape)
+
+    def borrowed(self, buffer: cl.Buffer, loan: Loan) -> Import:
+        """An import whose every use keeps to the loan."""
+        handle = cl.Buffer.from_int_ptr(buffer.int_ptr)
+        self._loans[id(handle)] = handle, loan
+        return Import(handle, release=partial(self._loans.pop, id(handle), None))
+
+    def takers(self, handles: Iterable[cl.Buffer]) -> list[Callable[[], int]]:
+        """What a workload must call before its launches."""
+        return [partial(self._take, id(handle)) for handle in handles if id(handle) in self._loans]
+
     def write(self, handle: cl.Buffer, array: Array) -> None:
+        if self._loans and self._needs_kernel(handle):
+            self.write(staging := self.scratch(_STAGING, array.nbytes), array)
+            return self._copy_by_kernel(staging, handle, 0, array.nbytes)
         # pyopencl waits for a transfer whose event is dropped.
         self._transfers.append(cl.enqueue_copy(self.queue, handle, array, is_blocking=False))
 
     def read(self, handle: cl.Buffer, array: Array) -> None:
+        if self._loans and self._needs_kernel(handle):
+            source, handle = handle, self.scratch(_STAGING, array.nbytes)
+            self._copy_by_kernel(source, handle, 0, array.nbytes)
         self._transfers.append(cl.enqueue_copy(self.queue, array, handle, is_blocking=False))
 
     def copy(self, handle: cl.Buffer, block: cl.Buffer, offset: int, nbytes: int) -> None:
+        if self._loans and self._needs_kernel(handle):
+            return self._copy_by_kernel(handle, block, offset, nbytes)
         self._transfers.append(
             cl.enqueue_copy(self.queue, block, handle, byte_count=nbytes, dst_offset=offset)
         )
@@ -60,7 +97,7 @@ class Queue(Allocator):
             try:
                 events.append(cl.enqueue_marker(self.queue))
             finally:
-                self.queue.finish()
+                self._wait()
             for event in events:
                 check(min(event.command_execution_status, 0))
         except (cl.Error, BackendError) as error:
@@ -71,8 +108,8 @@ class Queue(Allocator):
 
     def close(self) -> None:
         # No result depends on this, and a network must close though its device is lost.
-        with suppress(cl.Error):
-            self.queue.finish()
+        with suppress(cl.Error, BackendError):
+            self._wait()
         self._transfers.clear()
         self._scratch.clear()
 
@@ -95,6 +132,35 @@ class Queue(Allocator):
         events = cast("KernelWorkload", workload).enqueue_with_events(self._profiling)
         self._profiling.finish()
         return float(sum(event.profile.end - event.profile.start for event in events)) * 1e-9
+
+    def _wait(self) -> None:
+        try:
+            self.queue.finish()
+        finally:
+            # Each is given back though another fails.
+            if self._taken:
+                with ExitStack() as stack:
+                    while self._taken:
+                        stack.callback(self._taken.popitem()[1][1].give_back, self.queue)
+
+    def _take(self, key: int) -> int:
+        if key not in self._taken:
+            _, loan = self._taken[key] = self._loans[key]
+            loan.take(self.queue)
+        return 0
+
+    def _needs_kernel(self, handle: cl.Buffer) -> bool:
+        """Also takes the handle, if it is borrowed."""
+        if id(handle) not in self._loans:
+            return False
+        self._take(id(handle))
+        return self._loans[id(handle)][1].kernels_only
+
+    def _copy_by_kernel(self, source: cl.Buffer, target: cl.Buffer, offset: int, nbytes: int) -> None:
+        launcher = self.hardware.launcher("copy", "copy_bytes", _COPYING_GROUP)
+        groups = (-(-nbytes // _COPYING_GROUP),)
+        launcher.aim([source, target], struct.pack("=2Q", offset, nbytes), groups, _COPYING_GROUP)
+        self._transfers.append(launcher.enqueue_with_event(self.queue))
 
     def _recover(self) -> str:
         """Some drivers now fail all later commands of the queue, and some those of the context."""

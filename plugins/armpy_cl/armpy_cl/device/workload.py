@@ -54,6 +54,7 @@ class KernelWorkload(Workload):
         self._enqueuers = [
             each.enqueuer(queue.pointer, queue.hardware.has_watchdog) for each in self._launchers
         ]
+        self._enqueuers[:0] = queue.takers(handles)
         self._flushes = queue.is_due_for_flush(len(compiled)) if flushes is None else flushes
         if self._flushes:
             self._enqueuers.append(flusher(queue.pointer))
