@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from armpy_cl.device import features, sources
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
 from armpy_cl.fusion import rewrite
-from armpy_cl.kernels import launches_of
+from armpy_cl.kernels import launches_of, winograd
 from armpy_cl.profiles import PROFILES, profile_of
 from armpy_cl.target import Target
 
@@ -126,12 +127,22 @@ def test_attention(depth, value_depth, run_as, normal):
     run_as("registers", b.build({"y": y}), feed, wanted=lambda piece: piece.item_depth == 8)
 
 
+def test_winograd_in_single_lanes_where_registers_are_few(launched, normal, monkeypatch):
+    monkeypatch.setattr(winograd, "tile_size", lambda *_: 4)
+    feed, b = {"x": normal(1, 7, 6, 4)}, armpy.GraphBuilder()
+    graph = b.build({"y": b.conv2d(b.input("x", (1, 7, 6, 4)), normal(6, 3, 3, 4), pads=((1, 1), (1, 1)))})
+    with armpy.load(graph, ["cl"], {"cl": {"profile": "mali"}}) as net, armpy.load(graph, ["ref"]) as ref:
+        np.testing.assert_allclose(net.run(feed)["y"], ref.run(feed)["y"], rtol=0, atol=2e-4)
+    assert [dict(x.source.settings)["t"].lanes for x in launched if x.source.template == "winograd"] == [1, 1]
+
+
 @pytest.mark.sweep
-@pytest.mark.rotating(3)
 @pytest.mark.parametrize("profile", PROFILES)
 def test_the_kit_under_each_profile(profile):
     families = ["matmul/", "conv2d/", "attention/", "pool2d/", "graph/"]
-    report = check("cl", {"profile": profile}, keywords=families, sample=6, seed=len(profile))
+    report = check(
+        "cl", {"profile": profile}, keywords=families, sample=6, seed=list(PROFILES).index(profile)
+    )
     assert report.ok, str(report)
 
 
@@ -194,6 +205,17 @@ def test_an_entry_for_tiles_selects_them_unless_a_variant_is_named():
     assert variants_of(linear(), "mali", tuned=tuned) == ["tiles"]
     assert variants_of(linear(), "mali", tuned=tuned | {variant: {"variant": "registers"}}) == ["registers"]
     assert variants_of(linear(), "mali", tuned={problem: {"tile_rows": 3}, variant: "tiles"}) == ["images"]
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_an_entry_of_release_0_1_0_selects_the_same_kernel(profile):
+    file = Path(__file__).parents[1] / "released/v0_1_0/stored/tuning.json"
+    (tuned,) = json.loads(file.read_text())["devices"].values()
+    b = armpy.GraphBuilder()
+    (node,) = b.build({"y": b.matmul(b.input("x", (96, 64)), np.ones((64, 48), np.float32))}).nodes
+    (launch,) = launches_of(node, replace(GPU, profile=PROFILES[profile]).with_tuned(tuned))
+    assert launch.source.template == "product_gpu"
+    assert tuned["product float32 1x128x48 over 1x64 in tiles"].items() <= set(launch.source.settings)
 
 
 @pytest.mark.parametrize(

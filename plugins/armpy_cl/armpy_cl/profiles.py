@@ -17,6 +17,11 @@ class Profile(NamedTuple):
     threads: int
     busy_items: int
 
+    @property
+    def is_short_of_registers(self) -> bool:
+        """As Mali, which has 64 for a work-item."""
+        return self.sums <= 16
+
 
 _IN_REGISTERS = {"window": ("lines",), "attention": ("registers",)}
 

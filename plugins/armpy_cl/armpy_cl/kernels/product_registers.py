@@ -58,7 +58,9 @@ def _candidates(form: _Form, p: Product, target: Target) -> list[Tile]:
     sizes = tuple(dict.fromkeys(map(target.group_size, (target.profile.threads, 64, 128))))
     if form.weights == "subgroups":
         return [Tile(rows, SUBGROUP, 1, 1, size) for size in sizes for rows in (1, 2) if size >= SUBGROUP]
-    return _tiles(sizes, target.local_bytes // p.dtype.itemsize)
+    tiles = _tiles(sizes, target.local_bytes // p.dtype.itemsize)
+    is_narrow = form.dots and target.profile.is_short_of_registers
+    return [tile for tile in tiles if tile.item_cols == 4] if is_narrow else tiles
 
 
 def _computes(form: _Form, p: Product, target: Target) -> bool:
@@ -115,6 +117,8 @@ def _plan(form: _Form, p: Product, target: Target, tile: Tile) -> list[Launch]:
     is_offset = form.arithmetic in _SIGNED_DOTS
     height = p.inner // per_step + is_offset
     wanted = (8, 4) if form.arithmetic == "halves" else (4,)
+    if form.dots:
+        wanted = (2,) if target.profile.is_short_of_registers else (4, 2)
     steps = next((count for count in wanted if p.is_aligned(count * per_step)), 1)
     out_lanes = target.lanes(p.columns)
     col_groups = ceil_div(p.columns, tile.across * tile.item_cols)

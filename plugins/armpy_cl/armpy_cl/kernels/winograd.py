@@ -98,7 +98,8 @@ def plan(region: Region, target: Target, size: int) -> list[Launch]:
     def transform(image: Tensor, transformed: Tensor, matrix: Matrix, top: int = 0, left: int = 0) -> Launch:
         images, height, width, depth = image.shape
         # Four lanes of a whole tile are more than a GPU's registers hold.
-        lanes = target.lanes(depth, image.dtype) if target.cpu_schedule else 2 - depth % 2
+        on_gpu = 1 if depth % 2 or (size > 2 and target.profile.is_short_of_registers) else 2
+        lanes = target.lanes(depth, image.dtype) if target.cpu_schedule else on_gpu
         kernel, by_tile = Kernel(region), {"place": places, "tile": tiles, "c": depth}
         kernel.sizes(tiles=tiles, tiles_down=down, tiles_across=across, pad_top=top, pad_left=left)
         kernel.sizes(height=height, width=width, channels=depth)
