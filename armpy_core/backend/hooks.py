@@ -150,5 +150,12 @@ def armpy_tune(
     """Search for the quickest way to run `nodes` for about `seconds`, and store it for later loads.
 
     Call `progress(done, total)` now and then. The result is a report of strings and numbers, by their labels.
+    Since API 2 there may be no nodes, and then it tunes for the device in general.
     """
+    raise NotImplementedError
+
+
+@_hookspec
+def armpy_describe(device: Device) -> Mapping[str, Any]:
+    """What `armpy report` says of the device: its limits, and what probes have found. Since API 2."""
     raise NotImplementedError

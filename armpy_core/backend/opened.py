@@ -233,9 +233,12 @@ class Backend:
         self, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
     ) -> dict[str, Any] | None:
         """The backend's report, or None if it has nothing to tune."""
-        if "armpy_tune" not in self._implemented:
+        if "armpy_tune" not in self._implemented or (not nodes and self.info.api_version < 2):
             return None
         return dict(self._call("armpy_tune", None, nodes=nodes, seconds=seconds, progress=progress))
+
+    def describe(self) -> dict[str, Any]:
+        return dict(self._call("armpy_describe", None) or {})
 
     def close(self) -> None:
         self.store.close()

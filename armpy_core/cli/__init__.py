@@ -25,6 +25,7 @@ _COMMANDS = (
     "exec",
     "backends",
     "check",
+    "report",
     "new_backend",
 )
 

@@ -51,8 +51,12 @@ def print_table(
 
 
 def print_json(value: object) -> None:
+    print(as_json(value))
+
+
+def as_json(value: object) -> str:
     """Strict JSON of dataclasses, containers and NumPy values. NaN and infinities become strings."""
-    print(json.dumps(_plain(value), indent=2))
+    return json.dumps(_plain(value), indent=2)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,10 +11,15 @@ from armpy_core import tools
 from armpy_core.cli import options as shared
 from armpy_core.cli.inputs import sample_inputs
 from armpy_core.cli.output import print_json, print_table, progress_bar, say
+from armpy_core.errors import InputError
+from armpy_core.runtime.opening import Settings
+from armpy_core.tools.tuning import tune_devices
 
 
 def tune(
-    model: shared.ModelArgument,
+    model: Annotated[
+        Path | None, typer.Argument(metavar="[MODEL]", help="Without one, the device is tuned in general.")
+    ] = None,
     inputs: shared.InputArguments = None,
     seconds: Annotated[float, typer.Option(metavar="S", help="How long to search.")] = 60,
     shape: shared.ShapeOption = None,
@@ -24,17 +30,20 @@ def tune(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Search for the quickest kernels on this device, and keep them for later loads."""
-    with (
-        shared.opened_network(model, backend, option, precision, signature=signature) as network,
-        progress_bar("Tuning") as progress,
-    ):
-        reports = tools.tune(
-            network, sample_inputs(network, inputs, shape), seconds=seconds, progress=progress
-        )
+    if model is None and (shape or signature):
+        raise InputError("--shape and --signature need a model")
+    with progress_bar("Tuning") as progress:
+        if model is None:
+            settings = Settings(shared.parse_backends(backend), shared.parse_options(option), precision)
+            reports = tune_devices(settings, seconds, progress)
+        else:
+            with shared.opened_network(model, backend, option, precision, signature=signature) as network:
+                given = sample_inputs(network, inputs, shape)
+                reports = tools.tune(network, given, seconds=seconds, progress=progress)
     if as_json:
         print_json(reports)
         return
     for name, report in reports.items():
         print_table(("backend", name), report.items())
     if not reports:
-        say("No backend that runs this model has anything to tune.")
+        say(f"No backend{' that runs this model' if model else ''} has anything to tune.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
-from armpy_core.backend.opened import Backend
+from armpy_core.backend.opened import Backend, open_plugin
 from armpy_core.errors import InputError
 from armpy_core.graph import Graph, Node, Sizes, Tensor, is_symbolic
 from armpy_core.planning.planner import Progress
@@ -13,6 +14,7 @@ from armpy_core.planning.stage import Stage
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
+from armpy_core.runtime.opening import Settings, usable_backends
 from armpy_core.tools.observing import info_at, watched
 from armpy_core.tools.samples import random_inputs
 
@@ -28,8 +30,7 @@ def tune(
 
     Networks that are loaded afterwards use the results; this one does not.
     """
-    if not 0 < seconds < float("inf"):
-        raise InputError(f"seconds must be a positive number, not {seconds}")
+    _require_positive(seconds)
     collector = _Collector()
     watched(collector, network, random_inputs(network) if inputs is None else inputs)
     reports = {}
@@ -38,6 +39,22 @@ def tune(
         if report := backend.tune(list(nodes.values()), share, progress or (lambda *_: None)):
             reports[backend.name] = report
     return reports
+
+
+def tune_devices(settings: Settings, seconds: float, progress: Progress) -> dict[str, dict[str, Any]]:
+    """As `tune`, for no model in particular. Each backend may take all of `seconds`."""
+    _require_positive(seconds)
+    reports = {}
+    for name in usable_backends(settings):
+        with closing(open_plugin(name, settings.options.get(name), settings.precision)) as backend:
+            if report := backend.tune([], seconds, progress):
+                reports[name] = report
+    return reports
+
+
+def _require_positive(seconds: float) -> None:
+    if not 0 < seconds < float("inf"):
+        raise InputError(f"seconds must be a positive number, not {seconds}")
 
 
 class _Collector(Observer):

@@ -1,16 +1,24 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from armpy_cl.codegen.kernel import Kernel
-from armpy_cl.kernels import product_cpu
+from armpy_cl.device.network import ClDevice
+from armpy_cl.fusion import rewrite
+from armpy_cl.kernels import launches_of, product_cpu, product_registers
+from armpy_cl.kernels.matmul import PRODUCTS
 from armpy_cl.kernels.product_cpu import Tile
-from armpy_cl.tuning import store
+from armpy_cl.profiles import entry_of
+from armpy_cl.target import Target
+from armpy_cl.tuning import fitting, store
+from armpy_cl.tuning.samples import Samples, all_samples
 
 import armpy_core as armpy
 from armpy_core import tools
+from armpy_core.cli import main
 
 GOOD, OTHER = Tile(4, 1), Tile(2, 1)
 
@@ -106,3 +114,88 @@ def test_the_draft_of_a_killed_tuner_goes_with_the_next_results(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
     store.add(path, "device", {})
     assert list(tmp_path.iterdir()) == [path]
+
+
+def variants_used(graph, path, monkeypatch):
+    used, program = [], ClDevice.program
+    with monkeypatch.context() as patch:
+        patch.setattr(ClDevice, "program", lambda self, each: used.append(each) or program(self, each))
+        armpy.load(graph, ["cl"], {"cl": {"profile": "generic", "tuning": path}}).close()
+    return [(launch.variant, launch.group_size) for launch in used]
+
+
+@pytest.fixture
+def times(monkeypatch, graph):
+    """A launch takes as long as this says of its variant, and the one sample is `graph`."""
+    by_variant = {"registers": 3e-3, "images": 1e-3}
+
+    def measure(_, workload):
+        launch = workload.compiled[0].launch
+        return by_variant.get(launch.variant, 1) / (2 if launch.group_size == 32 else 1)
+
+    monkeypatch.setattr("armpy_cl.device.queue.Queue.measure", measure)
+    monkeypatch.setattr(fitting, "all_samples", lambda: [Samples(PRODUCTS, np.dtype(np.float32), [graph])])
+    monkeypatch.setattr(
+        product_registers, "_tiles", lambda sizes, _: [product_registers.Tile(2, 4, 4, 1, sizes[0])]
+    )
+    monkeypatch.setattr(fitting, "ALTERNATIVES", {"threads": (32, 64)})
+    return by_variant
+
+
+def fit(path, capsys, *more):
+    options = ["cl.profile=generic", "cl.without=tiles,subgroups", f"cl.tuning={path}"]
+    assert main(["tune", "--json", "-b", "cl", *(f"-O{option}" for option in options), *more]) == 0
+    return json.loads(capsys.readouterr().out)["cl"]
+
+
+def test_a_model_is_tuned_across_variants(graph, times, tmp_path, monkeypatch):
+    path = tmp_path / "tuning.json"
+    options = {"profile": "generic", "without": ["tiles", "subgroups"], "tuning": path}
+    assert variants_used(graph, path, monkeypatch) == [("registers", 64)]
+    tools.tune(armpy.load(graph, ["cl"], {"cl": options}))
+    assert variants_used(graph, path, monkeypatch) == [("images", 64)]
+
+
+def test_with_no_model_the_profile_is_fitted_and_serves_other_shapes(times, tmp_path, capsys, monkeypatch):
+    path, b = tmp_path / "tuning.json", armpy.GraphBuilder()
+    report = fit(path, capsys)
+    assert (report["result"], report["threads"]) == ("complete", 32)
+    assert report["product of float32"] == "images 0.17, registers 0.50"
+    other = b.build({"y": b.matmul(b.input("x", (100, 32)), np.ones((32, 48), np.float32))})
+    assert variants_used(other, path, monkeypatch) == [("images", 32)]
+
+
+def test_a_fit_leaves_out_a_quick_variant_that_is_wrong(graph, times, tmp_path, capsys, monkeypatch):
+    image = ClDevice._image
+
+    def damaged(self, value, dtype):
+        return image(self, value + (value.shape == (16, 16)), dtype)
+
+    monkeypatch.setattr(ClDevice, "_image", damaged)
+    report = fit(tmp_path / "tuning.json", capsys)
+    assert report["product of float32"] == "registers 0.50"
+    assert report["candidates rejected"]
+
+
+def test_a_fit_that_runs_out_of_time_says_so_and_spoils_no_earlier_one(times, tmp_path, capsys):
+    path = tmp_path / "tuning.json"
+    fit(path, capsys)
+    earlier = path.read_text()
+    assert fit(path, capsys, "--seconds", "1e-9")["result"].startswith("unfinished")
+    assert path.read_text() == earlier
+
+
+@pytest.mark.parametrize("half_storage", [False, True])
+def test_the_samples_have_work_for_every_variant(half_storage):
+    target = Target(False, 16, 16, 4, 256, 32 << 10, half_storage=half_storage, largest_image=8192)
+    target = replace(target, passes_probe=lambda feature: half_storage or feature != "matrix_units")
+    kinds = list(all_samples())
+    unused = {(family.name, x.name) for family, _, _ in kinds for x in family.variants if not x.cpu_schedule}
+    for family, dtype, graphs in kinds:
+        for variant in family.variants:
+            entry = entry_of(target.profile, family.kind(dtype, target))
+            forced = target.with_tuned({entry: {variant.name: 0}})
+            nodes = [node for graph in graphs for node in rewrite(graph, forced).nodes]
+            unused -= {(family.name, x.variant) for node in nodes for x in launches_of(node, forced)}
+    only_in_float16 = {"halves", "halves_in_images", "matrix_units"}
+    assert {name for _, name in unused} == ({"tiles"} if half_storage else only_in_float16)

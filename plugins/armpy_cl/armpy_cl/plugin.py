@@ -1,6 +1,7 @@
 """The hooks of the backend `cl`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from armpy_cl import DmaBuf, fusion
 from armpy_cl.codegen.types import is_known
 from armpy_cl.device import drivers, imports
+from armpy_cl.device.describing import describe
 from armpy_cl.device.fallbacks import NodeWorkload, Ways
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
@@ -15,7 +17,9 @@ from armpy_cl.device.workload import KernelWorkload
 from armpy_cl.fusion.splitting import parts_of_weights
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks, reductions
 from armpy_cl.options import open_device
-from armpy_cl.tuning import search
+from armpy_cl.tuning.fitting import fit
+from armpy_cl.tuning.search import search
+from armpy_cl.tuning.session import Session
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
 
@@ -108,4 +112,9 @@ def armpy_export_foreign(allocator: Queue, handle: Handle, info: TensorInfo) -> 
 def armpy_tune(
     device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
-    return search.tune(device, nodes, seconds, progress)
+    return Session(device, seconds, progress).run(partial(search, nodes) if nodes else fit)
+
+
+@hookimpl
+def armpy_describe(device: ClDevice) -> dict[str, Any]:
+    return describe(device)

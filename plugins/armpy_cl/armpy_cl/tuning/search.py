@@ -1,41 +1,35 @@
-"""Shares out the time among a model's kernels, and keeps the quickest right parameters of each."""
+"""Shares out the time among a model's kernels, and keeps the quickest right choices for each."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import pyopencl as cl
-
-from armpy_cl.device.network import ClDevice
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
-from armpy_cl.tuning import store
+from armpy_cl.tuning.session import LEAST_GAIN, Session
 from armpy_cl.tuning.trial import Trials
-from armpy_core import BackendError, InputError
 from armpy_core.backend import Node
-
-_LEAST_GAIN = 0.98  # Anything less is noise.
 
 
 class _Search:
     """For the nodes that pose the same problems. It changes one choice at a time, the likeliest first."""
 
-    def __init__(self, device: ClDevice, nodes: Sequence[Node], results: store.Results) -> None:
-        self._device, self._node, self._results = device, nodes[0], results
-        self._trials = Trials(device, self._node)
+    def __init__(self, session: Session, nodes: Sequence[Node]) -> None:
+        self._session, self._node = session, nodes[0]
+        self._trials = Trials(session.device, self._node.inputs, self._node.outputs, lambda _: nodes[:1])
         self._tried: set[tuple[str, tuple[int, ...]]] = set()
         self.count = len(nodes)
-        self.untuned = self._trials.seconds(self._target({})) or 0.0
-        self.best = self._trials.seconds(self._target(results)) or self.untuned
+        self.untuned = self._trials.seconds(session.target({})) or 0.0
+        self.best = self._trials.seconds(session.target(session.results)) or self.untuned
         self.spent = 0.0
-        self.tried = self.rejected = 0
 
     def step(self) -> bool:
         """Try one more candidate. False if there is none."""
-        target = self._target(self._results)
+        results = self._session.results
+        target = self._session.target(results)
         untried = [
             (rank, problem, candidate)
             for problem, candidates in _problems(self._node, target).items()
@@ -47,58 +41,29 @@ class _Search:
         _, problem, candidate = min(untried, key=lambda each: each[0])
         self._tried.add((problem, candidate))
         start, change = time.monotonic(), {problem: candidate._asdict()}
-        try:
-            seconds = self._trials.seconds(self._target(self._results | change), self.best)
-        except (cl.Error, BackendError):
-            seconds = None
+        seconds = self._session.attempt(self._trials, results | change, self.best)
         self.spent += time.monotonic() - start
-        self.tried += 1
-        self.rejected += seconds is None
-        if seconds is not None and seconds < _LEAST_GAIN * self.best:
+        if seconds is not None and seconds < LEAST_GAIN * self.best:
             self.best = seconds
-            self._results.update(change)
+            results.update(change)
         return True
 
-    def _target(self, results: store.Results) -> Target:
-        return self._device.target.with_tuned(results)
 
-
-def tune(
-    device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
-) -> dict[str, Any]:
-    path = device.tuning_file
-    if path is None:
-        raise InputError("there is nowhere to keep the results: the option 'tuning' is false")
-    # Finding out now that the file is damaged or read-only wastes no search.
-    store.add(path, device.name, {})
-    results, start = store.read(path)[device.name], time.monotonic()
+def search(nodes: Sequence[Node], session: Session) -> dict[str, Any]:
     alike: dict[tuple[str, ...], list[Node]] = {}
     for node in nodes:
-        if problems := _problems(node, device.target.with_tuned({})):
+        if problems := _problems(node, session.target({})):
             alike.setdefault(tuple(problems), []).append(node)
-
-    def has_time() -> bool:
-        elapsed = time.monotonic() - start
-        progress(int(1000 * min(elapsed, seconds)), int(1000 * seconds))
-        return elapsed < seconds
-
-    searches = [_Search(device, each, results) for each in alike.values() if has_time()]
+    searches = [_Search(session, each) for each in alike.values() if session.has_time()]
     going = searches.copy()
-    try:
-        while going and has_time():
-            search = max(going, key=lambda each: each.count * each.best / (each.spent + 0.1))
-            if not search.step():
-                going.remove(search)
-    finally:
-        store.add(path, device.name, results)
+    while going and session.has_time():
+        chosen = max(going, key=lambda each: each.count * each.best / (each.spent + 0.1))
+        if not chosen.step():
+            going.remove(chosen)
     return {
-        "device": device.name,
-        "file": str(path),
         "kernels": len(searches),
-        "candidates tried": sum(search.tried for search in searches),
-        "candidates rejected": sum(search.rejected for search in searches),
-        "kernel ms untuned": round(1000 * sum(search.count * search.untuned for search in searches), 3),
-        "kernel ms tuned": round(1000 * sum(search.count * search.best for search in searches), 3),
+        "kernel ms untuned": round(1000 * sum(each.count * each.untuned for each in searches), 3),
+        "kernel ms tuned": round(1000 * sum(each.count * each.best for each in searches), 3),
     }
 
 

@@ -1,6 +1,8 @@
-"""Runs one node with given parameters on random data, for its result and its time."""
+"""Runs nodes with given choices on random data, for their results and their time."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,44 +14,56 @@ from armpy_core.backend import Array, Handle, Node, Tensor
 
 # A launch costs the host about this much, which the device's timers do not show.
 _LAUNCH_SECONDS = 4e-6
+_LONG_SECONDS = 0.05  # Such a time is steady enough after two runs.
 
 
 class Trials:
-    def __init__(self, device: ClDevice, node: Node) -> None:
-        self._device, self._node = device, node
+    """`nodes_for` gives the nodes that lead from the inputs to the outputs."""
+
+    def __init__(
+        self,
+        device: ClDevice,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        nodes_for: Callable[[Target], Sequence[Node]],
+    ) -> None:
+        self._device, self._outputs, self._nodes_for = device, outputs, nodes_for
         self._queue = queue = Queue(device)
-        self._handles: list[Handle] = [
-            None if x.is_constant else queue.allocate(x.info.nbytes) for x in (*node.inputs, *node.outputs)
-        ]
+        self._ends = {x: queue.allocate(x.info.nbytes) for x in (*inputs, *outputs) if not x.is_constant}
         generator = np.random.default_rng(0)
-        for x, handle in zip(node.inputs, self._handles, strict=False):
-            if handle:
-                queue.write(handle, _random(generator, x))
-        self._expected = self._results(self._workload(device.target.with_tuned({})))
+        for x in filter(self._ends.__contains__, inputs):
+            queue.write(self._ends[x], _random(generator, x))
+        self._expected = self._results(self._workloads(device.target.with_tuned({})))
 
     def seconds(self, target: Target, to_beat: float = np.inf) -> float | None:
         """None if the result is not that of the untuned kernels, which the conformance kit checks."""
-        workload = self._workload(target)
-        pairs = zip(self._results(workload), self._expected, strict=True)
+        workloads = self._workloads(target)
+        pairs = zip(self._results(workloads), self._expected, strict=True)
         if not all(_agree(result, expected, loosely=target.half_storage) for result, expected in pairs):
             return None
-        times = [self._queue.measure(workload) for _ in range(2)]
-        if min(times) < 1.5 * to_beat:
-            times += [self._queue.measure(workload) for _ in range(9)]
-        return float(np.percentile(times, 25)) + _LAUNCH_SECONDS * len(workload.compiled)
+        times = [sum(map(self._queue.measure, workloads)) for _ in range(2)]
+        if min(times) < min(1.5 * to_beat, _LONG_SECONDS):
+            times += [sum(map(self._queue.measure, workloads)) for _ in range(9)]
+        launches = sum(len(workload.compiled) for workload in workloads)
+        return float(np.percentile(times, 25)) + _LAUNCH_SECONDS * launches
 
-    def _workload(self, target: Target) -> KernelWorkload:
-        return KernelWorkload(
-            self._queue, compile_node(self._device, self._queue, self._node, target), self._handles
-        )
+    def _workloads(self, target: Target) -> list[KernelWorkload]:
+        queue, workloads = self._queue, []
+        buffers: dict[Tensor, Handle] = dict(self._ends)
+        for node in self._nodes_for(target):
+            buffers |= {y: queue.allocate(y.info.nbytes) for y in node.outputs if y not in buffers}
+            handles: list[Handle] = [buffers.get(x) for x in (*node.inputs, *node.outputs)]
+            workloads.append(KernelWorkload(queue, compile_node(self._device, queue, node, target), handles))
+        return workloads
 
-    def _results(self, workload: KernelWorkload) -> list[Array]:
-        results = [np.empty(y.shape, y.dtype) for y in self._node.outputs]
-        outputs = list(zip(self._handles[len(self._node.inputs) :], results, strict=True))
+    def _results(self, workloads: Sequence[KernelWorkload]) -> list[Array]:
+        results = [np.empty(y.shape, y.dtype) for y in self._outputs]
+        outputs = [(self._ends[y], result) for y, result in zip(self._outputs, results, strict=True)]
         # What a kernel leaves unwritten must not look right from the trial before.
         for handle, result in outputs:
             self._queue.write(handle, np.full(result.nbytes, 0x7B, np.uint8))
-        workload.run()
+        for workload in workloads:
+            workload.run()
         for handle, result in outputs:
             self._queue.read(handle, result)
         self._queue.finish()
