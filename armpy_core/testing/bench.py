@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from armpy_core.backend.contract import Handle, Workload
+from armpy_core.backend.contract import Allocator, Handle, Workload
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo, is_symbolic
 from armpy_core.testing.expected import Range
@@ -31,17 +31,22 @@ class Memory(NamedTuple):
 
 
 class Bench:
-    """A context manager. `cleanup` releases memory, after the workloads and before the allocator."""
+    """A context manager. `cleanup` releases memory, after the workloads and before the allocator.
 
-    def __init__(self, backend: Backend, node: Node) -> None:
-        self.backend, self.node, self.cleanup = backend, node, ExitStack()
+    A `borrowed` allocator stays open. `lent` lists the caller's arrays that the backend has imported.
+    """
+
+    def __init__(self, backend: Backend, node: Node, borrowed: Allocator | None = None) -> None:
+        self.backend, self.node, self.cleanup, self._borrowed = backend, node, ExitStack(), borrowed
+        self.lent: list[object] = []
         self.wrong_values = Fault.WRONG_FUSION if node.subgraph else Fault.WRONG_VALUES
         # Each with the sizes that it was last given.
         self._workloads: dict[int, tuple[Workload, Sizes | None]] = {}
 
     def __enter__(self) -> Self:
-        self.allocator = self.backend.allocator()
-        self.cleanup.callback(self.allocator.close)
+        self.allocator = self.backend.allocator() if self._borrowed is None else self._borrowed
+        if self._borrowed is None:
+            self.cleanup.callback(self.allocator.close)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -33,7 +33,12 @@ from armpy_core.testing.variants import Example, example_of
 Oracle: TypeAlias = Callable[[Example], Sequence[Range]]
 
 _MOST_SHRUNK = 5
-_SHRINKABLE = frozenset(Fault) - {Fault.LEAKED_BLOCKS, Fault.LEAKED_WORKLOADS, Fault.WRONG_RELOAD}
+_SHRINKABLE = frozenset(Fault) - {
+    Fault.LEAKED_ARRAYS,
+    Fault.LEAKED_BLOCKS,
+    Fault.LEAKED_WORKLOADS,
+    Fault.WRONG_RELOAD,
+}
 
 
 class Examiner:

@@ -31,6 +31,7 @@ class Fault(StrEnum):
     WRONG_RESIZE = "a wrong resize"
     WRONG_RELOAD = "compiled bytes that do not stand alone"
     LEAKED_BLOCKS = "leaked blocks"
+    LEAKED_ARRAYS = "leaked arrays"
     LEAKED_WORKLOADS = "leaked workloads"
     EXCEPTION = "an exception"
 

@@ -55,6 +55,7 @@ def try_foreign_arrays(bench: Bench, workload: Workload, task: Task, checked: Co
         if array is not None and (imported := _offer(bench, array, info, is_output)):
             _require_strictness(bench, array, info, is_output, imported)
             memory.adopt(imported)
+            bench.lent.append(array)
             regions.append(imported.region)
             checked["foreign imports"] += 1
         return memory

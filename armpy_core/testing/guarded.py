@@ -111,6 +111,11 @@ class Imported(Guarded):
         self._array = self._bytes[self._inside].view(info.dtype).reshape(info.shape)
         self.erase()
 
+    @property
+    def owner(self) -> object:
+        """What any view of the array keeps alive."""
+        return self._array.base
+
     def offer(self, backend: Backend, cleanup: ExitStack) -> bool:
         """Whether the backend imports the array."""
         answer = backend.import_memory(self._allocator, self._array, self._is_output)

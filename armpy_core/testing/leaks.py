@@ -1,4 +1,4 @@
-"""Finds what piles up when workloads and allocators come and go, as they do for each frame or binding.
+"""Finds what piles up when workloads, imports and allocators come and go, as for each frame or binding.
 
 A pool or a cache holds things too, but stops growing.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +17,7 @@ from armpy_core.backend.opened import Backend
 from armpy_core.graph import Node
 from armpy_core.testing.bench import Bench, Memory, Task
 from armpy_core.testing.faults import Failure, Fault
+from armpy_core.testing.trial import try_node
 
 _ROUNDS = 32
 
@@ -35,7 +37,7 @@ class _Survivors:
 
 
 def find_leaks(backend: Backend, node: Node, task: Task) -> None:
-    workloads, blocks = _Survivors(), _Survivors()
+    workloads, blocks, arrays = _Survivors(), _Survivors(), _Survivors()
 
     def come_and_go(bench: Bench, memory: Memory) -> None:
         made = [bench.create(memory)]
@@ -44,6 +46,12 @@ def find_leaks(backend: Backend, node: Node, task: Task) -> None:
             bench.run(workload, memory, task, bench.wrong_values)
             workloads.watch(workload)
             bench.release(workload)
+
+    def replace_arrays(allocator: Allocator) -> None:
+        with Bench(backend, node, allocator) as frame:
+            try_node(frame, task, Counter())
+        for array in frame.lent:
+            arrays.watch(array)
 
     def bind_and_close() -> None:
         with Bench(backend, node) as bench, _counting(bench.allocator, blocks):
@@ -56,10 +64,15 @@ def find_leaks(backend: Backend, node: Node, task: Task) -> None:
             frees = type(bench.allocator).release is not Allocator.release
             if frees and _grows(lambda: come_and_go(bench, memory), unreleased):
                 raise Failure(Fault.LEAKED_BLOCKS, "each workload allocates blocks, and releases fewer")
+            if frees and _grows(lambda: replace_arrays(bench.allocator), unreleased):
+                raise Failure(Fault.LEAKED_BLOCKS, "each import allocates blocks, and releases fewer")
         if _grows(lambda: come_and_go(bench, memory), workloads.count):
             raise Failure(Fault.LEAKED_WORKLOADS, "something still refers to each workload after its release")
     if _grows(bind_and_close, blocks.count):
         raise Failure(Fault.LEAKED_BLOCKS, "something still refers to blocks after their allocator is closed")
+    with Bench(backend, node) as bench:
+        if _grows(lambda: replace_arrays(bench.allocator), arrays.count):
+            raise Failure(Fault.LEAKED_ARRAYS, "something still refers to each array after its release")
 
 
 def _grows(repeat: Callable[[], None], count: Callable[[], int]) -> bool:

@@ -59,6 +59,7 @@ def _imported(bench: Bench, checked: Counter[str], info: TensorInfo, is_output: 
         memory = Imported(bench.allocator, info, is_output, empty, offset)
         if memory.offer(bench.backend, bench.cleanup):
             checked[f"{memory.imported.mode} imports"] += 1
+            bench.lent.append(memory.owner)
             return memory
     return bench.allocated(info, is_output)
 

@@ -99,6 +99,25 @@ class NeverFrees(Honest):
         return allocator
 
 
+class ForgetsImports(ForgetsScratch):
+    with_scratch = WithScratch.with_scratch
+
+    @hookimpl
+    def armpy_import_memory(self, allocator, array):
+        allocator.allocate(array.nbytes)
+        return Import(array)
+
+
+class RemembersArrays(Honest):
+    def __init__(self, most=None):
+        self.most, self.kept = most, []
+
+    @hookimpl
+    def armpy_import_memory(self, array):
+        self.kept = [array.reshape(-1), *self.kept][: self.most]
+        return Import(array)
+
+
 class DeviceArray:
     def __init__(self, memory):
         self.memory, self.shape = memory, memory.shape
@@ -120,6 +139,15 @@ class ImportsForeign(Honest):
 
     def imported(self, memory):
         return Import(memory, region=("device", memory.ctypes.data, memory.ctypes.data + memory.nbytes))
+
+
+class RemembersDeviceArrays(ImportsForeign):
+    def __init__(self):
+        self.kept = []
+
+    def refusal(self, array, info):
+        self.kept.append(array)
+        return super().refusal(array, info)
 
 
 class TrustsAnyObject(ImportsForeign):

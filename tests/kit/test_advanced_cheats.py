@@ -24,6 +24,7 @@ def no_store_on_disk(monkeypatch):
     [
         (advanced.WithScratch(), "reconfigures"),
         (advanced.RemembersWorkloads(most=8), "reconfigures"),
+        (advanced.RemembersArrays(most=8), "shared imports"),
         (advanced.ImportsForeign(), "foreign imports"),
         (advanced.Resizes(), "resizes"),
         (advanced.Copies(), "reconfigures"),
@@ -42,6 +43,9 @@ def test_a_right_backend_passes(backend, met):
         (advanced.ForgetsScratch(), Fault.LEAKED_BLOCKS, "each workload allocates"),
         (advanced.NeverFrees(), Fault.LEAKED_BLOCKS, "after their allocator is closed"),
         (advanced.RemembersWorkloads(), Fault.LEAKED_WORKLOADS, "after its release"),
+        (advanced.ForgetsImports(), Fault.LEAKED_BLOCKS, "each import allocates"),
+        (advanced.RemembersArrays(), Fault.LEAKED_ARRAYS, "each array"),
+        (advanced.RemembersDeviceArrays(), Fault.LEAKED_ARRAYS, "each array"),
         (advanced.TrustsAnyObject(), Fault.EXCEPTION, "armpy_import_foreign"),
         (advanced.TrustsTheType(), Fault.WRONG_FOREIGN, "float32 as int32"),
         (advanced.CopiesForeign(), Fault.WRONG_FOREIGN, "33 of 33"),

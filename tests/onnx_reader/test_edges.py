@@ -151,6 +151,18 @@ def test_conv_transpose_spreads_an_infinity_as_onnx_runtime_does(spoilt):
         assert_close(run(model, feeds), session(model).run(None, feeds))
 
 
+@pytest.mark.parametrize("op_type", ["GridSample", "DeformConv"])
+def test_sampling_spreads_an_infinity_as_onnx_runtime_does(op_type):
+    x = np.float32([[[[0, 1, 2], [3, np.inf, 5], [6, 7, 8]]]])
+    grid = np.float32([np.stack(np.meshgrid([-1, 0, 1, 3], [-1, 0, 1]), -1)])
+    model, feeds = (
+        one_node(op_type, x, grid, align_corners=1)
+        if op_type == "GridSample"
+        else one_node(op_type, x, np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 2, 3, 3), np.float32))
+    )
+    np.testing.assert_array_equal(run(model, feeds), session(model).run(None, feeds))
+
+
 def test_linear_resize_multiplies_by_no_zero_of_its_own(compute):
     options = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
     model = one_node("Resize", np.float32([1, INF, 3]), None, None, [5], **options)

@@ -48,9 +48,46 @@ def test_it_passes_the_kit_for_every_layer_but_softmax():
     assert report.checked["pinned imports"] and report.checked["reconfigures"]
 
 
+def narrow(unit):
+    accumulate = unit["_output"]
+    return {"_output": lambda sums, stage: accumulate(np.clip(sums, -(2**24), 2**24), stage)}
+
+
+def never_shifts_left(unit):
+    rescale = unit["_rescale"]
+    return {"_rescale": lambda x, mantissa, shift: rescale(x, mantissa, np.minimum(shift, 0))}
+
+
+def never_dilates(unit):
+    taps = unit["_taps"]
+    return {"_taps": lambda x, window, fill=0: taps(x, window | {"dilations": [1, 1]}, fill)}
+
+
+def never_clamps(unit):
+    store = unit["_output"]
+    return {"_output": lambda sums, stage: store(sums, stage | {"bounds": (-128, 127)})}
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cases"),
+    [
+        (narrow, "quantized_matmul/int8"),
+        (never_shifts_left, "quantized_conv2d/int8"),
+        (never_dilates, "quantized_max_pool2d/int8"),
+        (never_clamps, "quantized_matmul/int8"),
+    ],
+)
+def test_the_kit_finds_a_shortcut_that_hardware_may_take(monkeypatch, flaw, cases):
+    simulator = importlib.import_module("armpy_npu.simulator")
+    for name, function in flaw(vars(simulator)).items():
+        monkeypatch.setattr(simulator, name, function)
+    report = check("npu", keywords=[cases])
+    assert report.passed and report.failed
+
+
 @pytest.mark.sweep
 def test_each_tflite_operator_that_it_takes_gives_the_integers_of_litert():
-    moves = {"PAD", "PACK", "STRIDED_SLICE", "TILE", "TRANSPOSE", "RESIZE_NEAREST_NEIGHBOR"}
+    moves = {"PAD", "PACK", "STRIDED_SLICE", "TILE", "TRANSPOSE", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX"}
     taken = set()
     for op in CASES.values():
         if is_8_bit_layer(op) or (op.kind in moves and op.outputs[0].dtype == "int8"):
@@ -60,8 +97,8 @@ def test_each_tflite_operator_that_it_takes_gives_the_integers_of_litert():
                 assert_agree(list(net.run(given).values()), run_litert(model, inputs))
                 if any(workload.backend == "npu" for workload in inspect(net, given).workloads):
                     taken.add(op.kind)
-    # The cases of BATCH_MATMUL have no constant matrix.
-    assert taken == {*moves, *LAYERS} - {"SOFTMAX", "BATCH_MATMUL"}
+    # The cases of BATCH_MATMUL have no constant matrix. Of a softmax's pieces it takes the rows' maxima.
+    assert taken == {*moves, *LAYERS} - {"BATCH_MATMUL"}
 
 
 @pytest.mark.parametrize("name", [*MOBILENETS, "vww_96_int8"])

@@ -24,6 +24,7 @@ LAYERS = [
     form("matmul", "MatMul", (2, 3, 5, 9), (3, 9, 7)),
     form("matmul", "Gemm", (9, 5), (7, 9), weights_axis=0, others=[noise(1, 7)], transA=1, transB=1),
     form("add", "Add", IMAGE, (4, 1, 1)),
+    form("add", "Sum", IMAGE, IMAGE),
     form("sub", "Sub", (6,), IMAGE),
     form("mul", "Mul", IMAGE, IMAGE),
     form("concat", "Concat", IMAGE, (2, 1, 7, 6), IMAGE, axis=-3),
@@ -36,8 +37,12 @@ LAYERS = [
     form("mean", "ReduceMean", IMAGE, others=[np.array([-1, 1])], keepdims=0),
     form("softmax", "Softmax", IMAGE, axis=1),
     form("softmax", "Softmax", (9, 2, 3), opset=12),
-    *(form("activation", name, IMAGE) for name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid")),
+    *(
+        form("activation", name, IMAGE)
+        for name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "Elu")
+    ),
     form("activation", "LeakyRelu", IMAGE, alpha=0.3),
+    form("activation", "Elu", IMAGE, alpha=0.3),
     form("activation", "Gelu", IMAGE),
     form("activation", "Gelu", IMAGE, approximate="tanh"),
 ]
@@ -47,6 +52,8 @@ WITHOUT_A_LAYER = [
     form("", "MatMul", (9,), (9, 70)),
     form("", "Gemm", (5, 9), (9, 7), alpha=0.5),
     form("", "Gemm", (5, 9), (9, 7), others=[noise(5, 7)]),
+    form("", "Sum", IMAGE, IMAGE, IMAGE),
+    form("", "ReduceMax", IMAGE, noop_with_empty_axes=1),
     form("", "HardSigmoid", IMAGE, beta=0.4),
     form(
         "",
@@ -92,6 +99,28 @@ def test_a_form_that_no_layer_has_runs_in_pieces(layer, op_type, shapes, setting
     (y,), ops = run_whole(model, feeds)
     assert not [op for op in ops if op.startswith("quantized_")]
     assert_as_onnx_runtime(y, model, feeds)
+
+
+@pytest.mark.parametrize("clamp", [None, "Clip"])
+@pytest.mark.parametrize("keeps_scale", [False, True])
+@pytest.mark.parametrize(
+    ("op_type", "settings", "first"),
+    [
+        ("GlobalMaxPool", {}, "reduce_max"),
+        ("ReduceMax", {"others": [np.array([-1])], "keepdims": 0}, "reduce_max"),
+        ("ReduceMax", {"opset": 13, "axes": [0, 2]}, "reduce_max"),
+        ("ReduceMax", {}, "reduce_max"),
+        ("ReduceMean", {}, "quantized_mean"),
+    ],
+)
+def test_a_reduction_stays_in_bytes(op_type, settings, first, keeps_scale, clamp):
+    model, feeds = between_quantizers(op_type, [(3, 9, 1, 3)], 0, clamp, **settings)
+    if keeps_scale:
+        model.graph.node[-1].input[1:] = model.graph.node[0].input[1:]
+    (y,), ops = run_whole(model, feeds)
+    rescales = first == "reduce_max" and bool(clamp or not keeps_scale)
+    assert ops == [first, *["quantized_activation"] * rescales]
+    np.testing.assert_array_equal(y, session(model).run(["y"], feeds)[0], strict=True)
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -20,7 +20,7 @@ LAYERS = {
     "MAX_POOL_2D": "max_pool2d",
     "AVERAGE_POOL_2D": "average_pool2d",
     "CONCATENATION": "concat",
-    **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LEAKY_RELU"], "activation"),
+    **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LEAKY_RELU", "ELU"], "activation"),
     **dict.fromkeys(["LOGISTIC", "TANH", "HARD_SWISH", "GELU", "QUANTIZE"], "activation"),
 }
 # How many nodes release 0.1.0 gave a backend that takes everything.

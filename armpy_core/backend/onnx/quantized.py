@@ -18,6 +18,7 @@ _GELU_GAIN = math.sqrt(2 / math.pi)
 _ACTIVATIONS: dict[str, Callable[[Value, float], Value]] = {
     "identity": lambda x, slope: x,
     "leaky_relu": lambda x, slope: apply("LeakyRelu", x, alpha=slope),
+    "elu": lambda x, slope: apply("Elu", x, alpha=slope),
     "sigmoid": lambda x, slope: apply("Sigmoid", x),
     "tanh": lambda x, slope: apply("Tanh", x),
     "hard_sigmoid": lambda x, slope: apply("HardSigmoid", x, alpha=slope, beta=0.5),

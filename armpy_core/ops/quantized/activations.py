@@ -19,9 +19,14 @@ def _hard_sigmoid(b: GraphBuilder, x: Tensor, slope: float) -> Tensor:
     return clamp(b, b.add(b.mul(x, slope), 0.5), 0, 1)
 
 
+def _elu(b: GraphBuilder, x: Tensor, slope: float) -> Tensor:
+    return b.where(b.less(x, 0), b.mul(b.expm1(x), slope), x)
+
+
 _OF_REALS: dict[str, Steps] = {
     "identity": lambda b, x, slope: x,
     "leaky_relu": leaky_relu,
+    "elu": _elu,
     "sigmoid": lambda b, x, slope: b.sigmoid(x),
     "tanh": lambda b, x, slope: b.tanh(x),
     "hard_sigmoid": _hard_sigmoid,
@@ -38,6 +43,7 @@ def _table(x: TensorInfo, output: TensorInfo, function: str, slope: float) -> Ar
     curves: dict[str, tables.Curve] = {
         "sigmoid": tables.sigmoid,
         "tanh": tables.rounded_once(np.tanh),
+        "elu": lambda real: tables.elu(real, slope),
         "hard_sigmoid": lambda real: np.clip(real * slope + 0.5, 0, 1),
         "gelu": tables.gelu,
         "gelu_tanh": tables.gelu_tanh,
@@ -71,8 +77,8 @@ def _activation(
     layer: Layer, x: TensorInfo, *, function: str = "identity", slope: float = 0
 ) -> tuple[Shape, dict[str, Any]]:
     """A `function` of each element: identity, sigmoid, tanh, hard_swish, gelu, its approximation
-    gelu_tanh, leaky_relu with `slope` below zero, or hard_sigmoid, which is `clip(slope * x + 0.5, 0, 1)`.
-    A ReLU is the identity with `bounds`.
+    gelu_tanh, leaky_relu with `slope` below zero, elu, which is `slope * expm1(x)` there, or hard_sigmoid,
+    which is `clip(slope * x + 0.5, 0, 1)`. A ReLU is the identity with `bounds`.
     """
     require(function in _OF_REALS, f"the function must be one of {', '.join(_OF_REALS)}")
     require(math.isfinite(slope), "the slope is not finite")

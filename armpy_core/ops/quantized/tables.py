@@ -25,6 +25,10 @@ def sigmoid(real: Array) -> Array:
     return np.asarray(1 / (1 + rounded_once(np.exp)(-real)))
 
 
+def elu(real: Array, slope: float = 1) -> Array:
+    return np.where(real < 0, slope * rounded_once(np.expm1)(real), real)
+
+
 def gelu(real: Array) -> Array:
     return np.asarray(0.5 * real * rounded_once(np.vectorize(math.erfc))(real * -math.sqrt(0.5)))
 

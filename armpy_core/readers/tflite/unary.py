@@ -15,7 +15,7 @@ from armpy_core.readers.shared.arithmetic import clamp, leaky_relu
 from armpy_core.readers.tflite.operator import BUILTIN, Operator, builtin
 from armpy_core.readers.tflite.quantized import activation, is_quantized, look_up
 
-_exp, _expm1, _log, _tanh = map(tables.rounded_once, (np.exp, np.expm1, np.log, np.tanh))
+_exp, _log, _tanh = map(tables.rounded_once, (np.exp, np.log, np.tanh))
 
 
 def _sample(b: Lowering, op: Operator, x: Tensor, curve: tables.Curve) -> Tensor:
@@ -36,7 +36,6 @@ for _kind, _steps, _curve in (
     ("ROUND", lambda b, x: b.round(x), np.rint),
     ("SIN", lambda b, x: b.sin(x), tables.rounded_once(np.sin)),
     ("SQUARE", lambda b, x: b.mul(x, x), np.square),
-    ("ELU", lambda b, x: b.where(b.less(x, 0), b.expm1(x), x), lambda x: np.where(x < 0, _expm1(x), x)),
 ):
     BUILTIN[_kind] = partial(_function, _steps, _curve)
 
@@ -59,6 +58,13 @@ def _leaky_relu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
     if not is_quantized(x):
         return leaky_relu(b, x, slope)
     return activation(b, op, x, "leaky_relu", slope=slope)
+
+
+@builtin("ELU")
+def _elu(b: Lowering, op: Operator, x: Tensor) -> Tensor:
+    if not is_quantized(x):
+        return b.where(b.less(x, 0), b.expm1(x), x)
+    return activation(b, op, x, "elu", slope=1) if x.dtype.itemsize == 1 else _sample(b, op, x, tables.elu)
 
 
 @builtin("ABS")

@@ -61,6 +61,7 @@ def cases() -> Iterator[Case]:
         yield from _matmuls(scheme)
     for scheme in _SCHEMES:
         yield from _ties(scheme)
+        yield from _extremes(scheme)
 
 
 def _product(
@@ -130,6 +131,28 @@ def _ties(scheme: _Scheme) -> Iterator[Case]:
         yield case(op, [image, image], [half, scheme.scaled(0.25)], "ties")
 
 
+def _extremes(scheme: _Scheme) -> Iterator[Case]:
+    """What real models have now and then, and hardware may lack."""
+    middle, constant = scheme.middle, partial(Data, dtype=scheme.dtype, constant=True)
+    # All terms have one sign, so the sums need 26 bits.
+    x = Data((3, 1024), scheme.dtype, between(middle - 40, middle + 127))
+    operands = [x, constant((1024, 7), fill=between(middle + 10, middle + 127))]
+    lowest = scheme.scaled(0.0235, -128)
+    yield scheme.case("matmul", operands, [lowest] * 2, "large-sums", quantization=scheme.scaled(89.3, -128))
+
+    x = Data((1, 4, 5, 3), scheme.dtype, between(middle - 4, middle + 4))
+    operands = [x, constant((8, 1, 1, 3), fill=between(middle - 3, middle + 3))]
+    scales = [scheme.scaled(0.0317, 1), scheme.scaled(0.61)]
+    yield scheme.case("conv2d", operands, scales, "factor-above-1", quantization=scheme.scaled(0.0071))
+
+    relu6, weights = (middle - 20, middle + 31), partial(scheme.data, constant=True)
+    yield _product(scheme, "matmul", (5, 24), weights(24, 9), label="relu6", bounds=relu6)
+    if scheme.rounding == TIES_EVEN:
+        uneven = Quantization(np.linspace(0.004, 0.013, 8), middle + 7 * np.arange(-4, 4), 0)
+        operands, scales = [scheme.data(1, 5, 4, 6), weights(8, 3, 3, 6)], [scheme.scaled(0.0235, 11), uneven]
+        yield scheme.case("conv2d", operands, scales, "zero-points", quantization=scheme.scaled(0.213))
+
+
 def _arithmetic(scheme: _Scheme) -> Iterator[Case]:
     inputs = [scheme.scaled(0.0317, -40), scheme.scaled(0.0193, 7)]
     image, upper_half = scheme.data(2, 5, 7, 8), (scheme.middle - 3, scheme.middle + 127)
@@ -153,6 +176,8 @@ def _pools(scheme: _Scheme) -> Iterator[Case]:
         case = partial(scheme.case, op, x, [source], quantization=output)
         yield case(window=(2, 2), strides=(2, 2))
         yield case("padded", window=(3, 3), strides=(2, 1), pads=_SAME_3X3, bounds=relu)
+        if scheme.rounding == TIES_EVEN:
+            yield case("dilated", window=(3, 2), dilations=(2, 3))
     if scheme.rounding == TIES_EVEN:
         yield case("counted-pads", window=(3, 3), pads=_SAME_3X3, count_pads=True)
     yield scheme.case("mean", x, [source], "image", axes=(1, 2), quantization=other)
@@ -176,6 +201,7 @@ def _activations(scheme: _Scheme) -> Iterator[Case]:
         ("leaky_relu", 0.1, scheme.scaled(0.0229, -103)),
         ("sigmoid", 0, shares),
         ("tanh", 0, scheme.scaled(1 / 128)),
+        ("elu", 0.7, scheme.scaled(0.0243, -99)),
         ("hard_sigmoid", 0.2, shares),
         ("hard_swish", 0, scheme.scaled(0.0223, -111)),
         ("gelu", 0, scheme.scaled(0.0223, -119)),

@@ -176,6 +176,7 @@ LOWERINGS: dict[str, tuple[str, Callable[[Node], Settings]]] = {
     "quantized_mul": ("combine", partial(_combination, "multiply")),
     "quantized_max_pool2d": ("max_pool", _max_pool),
     "max_pool2d": ("max_pool", _max_pool),
+    "reduce_max": ("largest", _as_given),
     "quantized_average_pool2d": ("average_pool", _average_pool),
     "quantized_mean": ("mean", _mean),
     "quantized_activation": ("look_up", _activation),

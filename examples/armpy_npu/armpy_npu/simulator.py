@@ -136,6 +136,7 @@ _UNITS: dict[str, Callable[..., Array]] = {
     "convolve": _convolve,
     "combine": _combine,
     "max_pool": _max_pool,
+    "largest": lambda x, axes: x.max(tuple(axes)),
     "average_pool": _average_pool,
     "mean": _mean,
     "look_up": _look_up,

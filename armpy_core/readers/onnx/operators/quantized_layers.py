@@ -171,18 +171,42 @@ def _pool(op: str, b: Lowering, target: Target, x: Dequantized, **attributes: An
     return _sliding(b, target, op, [x.quantization], window, x.stored, **own)
 
 
-def _mean(
-    b: Lowering, target: Target, x: Dequantized, axes: Ints | None = None, *, keepdims: int = 1, **_: Any
+def _rescaled(b: Lowering, target: Target, x: Dequantized) -> Tensor:
+    is_same = (x.stored.dtype, x.quantization) == (target.dtype, target.quantization) and not target.bounds
+    return x.stored if is_same else _activation(b, target, x)
+
+
+def _largest(b: Lowering, target: Target, x: Dequantized, *, axes: Sequence[int]) -> Tensor:
+    """Dequantizing keeps the order of values, so the bytes may be compared."""
+    return _rescaled(b, target, x._replace(stored=b.reduce_max(x.stored, axes=axes)))
+
+
+_mean = partial(_of_operands, "quantized_mean")
+
+
+def _reduction(
+    reduce: Callable[..., Tensor],
+    b: Lowering,
+    target: Target,
+    x: Dequantized,
+    axes: Ints | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
 ) -> Tensor | None:
     chosen = [] if axes is None else axes_of(b, axes, x.stored.ndim)
-    if not chosen:
+    if not (chosen := chosen or ([] if noop_with_empty_axes else [*range(x.stored.ndim)])):
         return None
-    y = target.layer(b, "quantized_mean", [x.quantization], x.stored, axes=chosen)
+    y = reduce(b, target, x, axes=chosen)
     return y if keepdims else drop_axes(b, y, chosen)
 
 
-def _global_average_pool(b: Lowering, target: Target, x: Dequantized) -> Tensor | None:
-    return _mean(b, target, x, range(2, x.stored.ndim))
+def _global_pool(reduce: Callable[..., Tensor], b: Lowering, target: Target, x: Dequantized) -> Tensor | None:
+    return _reduction(reduce, b, target, x, range(2, x.stored.ndim), noop_with_empty_axes=1)
+
+
+def _sum(b: Lowering, target: Target, *terms: Dequantized) -> Tensor | None:
+    return _of_operands("quantized_add", b, target, *terms) if len(terms) == 2 else None
 
 
 def _softmax_of_rows(b: Lowering, target: Target, x: Dequantized, *, axis: int = 1) -> Tensor:
@@ -194,8 +218,8 @@ def _softmax_of_rows(b: Lowering, target: Target, x: Dequantized, *, axis: int =
 _activation = partial(_of_operands, "quantized_activation")
 
 
-def _leaky_relu(b: Lowering, target: Target, x: Dequantized, *, alpha: float = 0.01) -> Tensor | None:
-    return _activation(b, target, x, function="leaky_relu", slope=alpha) if np.isfinite(alpha) else None
+def _sloping(function: str, b: Lowering, target: Target, x: Dequantized, *, alpha: float) -> Tensor | None:
+    return _activation(b, target, x, function=function, slope=alpha) if np.isfinite(alpha) else None
 
 
 def _hard_sigmoid(
@@ -215,16 +239,20 @@ LAYERS: dict[str, tuple[int | None, Callable[..., Tensor | None]]] = {
     "MatMul": (2, _matmul),
     "Gemm": (2, _gemm),
     "Add": (2, partial(_of_operands, "quantized_add")),
+    "Sum": (None, _sum),
     "Sub": (2, partial(_of_operands, "quantized_sub")),
     "Mul": (2, partial(_of_operands, "quantized_mul")),
     "Concat": (None, partial(_of_operands, "quantized_concat")),
     "MaxPool": (1, partial(_pool, "quantized_max_pool2d")),
     "AveragePool": (1, partial(_pool, "quantized_average_pool2d")),
-    "GlobalAveragePool": (1, _global_average_pool),
-    "ReduceMean": (1, _mean),
+    "GlobalAveragePool": (1, partial(_global_pool, _mean)),
+    "GlobalMaxPool": (1, partial(_global_pool, _largest)),
+    "ReduceMean": (1, partial(_reduction, _mean)),
+    "ReduceMax": (1, partial(_reduction, _largest)),
     "Softmax": (1, partial(_of_operands, "quantized_softmax")),
     "Identity": (1, _activation),
-    "LeakyRelu": (1, _leaky_relu),
+    "LeakyRelu": (1, partial(_sloping, "leaky_relu", alpha=0.01)),
+    "Elu": (1, partial(_sloping, "elu", alpha=1.0)),
     "Sigmoid": (1, partial(_activation, function="sigmoid")),
     "Tanh": (1, partial(_activation, function="tanh")),
     "Gelu": (1, _gelu),
