@@ -68,7 +68,8 @@ class HostWorkload(Workload):
 
     def run(self) -> None:
         results = self._compute(*self._arrays)
-        if len(self._outputs) == 1:
+        is_listed = isinstance(results, list | tuple) and len(results) == 1
+        if len(self._outputs) == 1 and not is_listed:
             self._outputs[0][...] = results
             return
         for output, result in zip(self._outputs, results, strict=True):

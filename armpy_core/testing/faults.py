@@ -1,5 +1,7 @@
 """The ways in which a backend fails a case, and the words for each."""
 
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -12,6 +14,7 @@ from armpy_core.graph import Array, Node, Tensor
 from armpy_core.testing.expected import Range
 
 _MOST_ELEMENTS_SHOWN = 48
+_NO_PLUGINS = {"armpy_core", "pluggy", "numpy", *sys.stdlib_module_names}
 _MOST_PIECES_SHOWN = 16
 
 
@@ -46,7 +49,19 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     kind = "" if isinstance(error, ArmpyError) else f"{type(error).__name__}: "
-    return Failure(Fault.EXCEPTION, f"{kind}{error}")
+    return Failure(Fault.EXCEPTION, f"{kind}{error}{_place_in_plugin(error)}")
+
+
+def _place_in_plugin(error: BaseException) -> str:
+    """The last line that ran in the first package that the core called, which may have called others."""
+    while isinstance(error, ArmpyError) and error.__cause__:
+        error = error.__cause__
+    plugin, place = None, ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _NO_PLUGINS and package == (plugin := plugin or package):
+            place = f"\nraised at {frame.f_code.co_filename}:{line}, in {frame.f_code.co_name}"
+    return place
 
 
 @contextmanager

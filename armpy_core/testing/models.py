@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armpy_core.backend.opened import Backend, open_plugin
-from armpy_core.errors import InputError
+from armpy_core.errors import BackendError, InputError
 from armpy_core.graph import Array, Graph, Node, Sizes, Tensor
 from armpy_core.planning.host_backend import with_host
 from armpy_core.planning.plan import Plan
@@ -22,7 +22,7 @@ from armpy_core.runtime.observer import Observer
 from armpy_core.runtime.opening import usable_backends
 from armpy_core.testing.examiner import Examiner
 from armpy_core.testing.expected import Range
-from armpy_core.testing.faults import Failure, Fault
+from armpy_core.testing.faults import Failure, Fault, as_failure
 from armpy_core.testing.report import Report, Result, report_of
 from armpy_core.testing.tolerance import Tolerance
 from armpy_core.testing.variants import Example, example_of
@@ -61,12 +61,19 @@ def check_model(
             load(model, [backend, against], {name: options or {}}, precision) as network,
         ):
             recorder = _Recorder(name)
-            watched(recorder, network, inputs(network) if callable(inputs) else inputs)
+            given, crash = inputs(network) if callable(inputs) else inputs, None
+            try:
+                watched(recorder, network, given)
+            except BackendError as error:
+                # The workload that raised it is the last one recorded, and is judged like the others.
+                crash = error
             results = list(recorder.left_to_others())
             for done, (node, partition) in enumerate(recorder.partitions.items()):
                 if progress:
                     progress(_title(node), done, len(recorder.partitions))
                 results.append(_examine(examiner, node, partition))
+            if crash and not any(result.fault for result in results):
+                raise crash
     return report_of(examiner, results, stated)
 
 
@@ -101,7 +108,7 @@ class _Recorder(Observer):
         """A compiler's error is a failure, though a network would only fall back."""
         for plan in self._plans:
             for error in plan.placement.failures:
-                yield Result("compiling", "failed", str(Fault.EXCEPTION), str(error))
+                yield Result("compiling", "failed", str(Fault.EXCEPTION), as_failure(error).detail)
             refusals = plan.placement.refusals
             reasons = {
                 node.name: each[self._backend] for node, each in refusals.items() if self._backend in each

@@ -66,6 +66,19 @@ def test_a_compilers_error_is_a_failure():
 
     (failure,) = check_model(Crashes(), tiny.chain()).failed
     assert "out of registers" in failure.detail
+    assert "raised at" in failure.detail
+
+
+def test_an_error_in_a_run_fails_its_partition_and_says_where_it_was_raised():
+    def crashes(op, result):
+        return json.loads("{") if op == "sin" else result
+
+    report = check_model(advanced.Engine(crashes), two_partitions())
+    assert [result.name for result in report.passed] == ["negate to grow (2 nodes)"]
+    (failure,) = report.failed
+    assert (failure.name, failure.fault) == ("wave to last (3 nodes)", Fault.EXCEPTION)
+    assert f"\nraised at {advanced.__file__}:" in failure.detail
+    assert "of sin(float32[1, 1])" in failure.detail.partition("shrunk: ")[2]
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,18 @@ def test_a_fused_node_may_have_two_outputs_and_leave_out_constants():
         np.testing.assert_array_equal(list(net.run({"x": X}).values()), [X + 1, X + 3])
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3)])
+def test_a_host_workload_takes_a_list_of_one_result(shape):
+    class Listing(Adder):
+        @hookimpl
+        def armpy_create_workload(self, device, node, inputs, outputs):
+            return HostWorkload(device, node, lambda x, c: [x + c], inputs, outputs)
+
+    b = armpy.GraphBuilder()
+    with armpy.load(b.build({"y": b.add(b.input("x", shape), 1)}), [Listing()]) as net:
+        np.testing.assert_array_equal(net.run({"x": np.ones(shape, np.float32)})["y"], np.full(shape, 2))
+
+
 def test_a_fused_node_needs_every_input_that_is_computed():
     with pytest.raises(ValueError, match="lack"):
         fuse("both", two_sums().nodes, inputs=[])

@@ -42,7 +42,11 @@ def test_cl_computes_on_one_thread():
     assert max(spent) > 0.8 * sum(spent)
 
 
-def test_ref_warns_once_it_multiplies_matrices():
+def test_ref_warns_once_it_multiplies_matrices(monkeypatch):
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    armpy.load(graph("matmul"), ["ref"], {"ref": {"thread_limit": 3}})
     armpy.load(graph("neg"), ["ref"], {"ref": {"thread_limit": 1}})
     armpy.load(graph("matmul"), ["ref"], {"ref": {"thread_limit": 8}})
     with pytest.warns(UserWarning, match="more threads than 2.*OMP_NUM_THREADS"):

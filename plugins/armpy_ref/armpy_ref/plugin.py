@@ -1,5 +1,6 @@
 """The hooks of the backend `ref`."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -35,10 +36,17 @@ _HEAVY: dict[str, Callable[..., Array]] = {
 }
 
 
+def _pool_size() -> float:
+    """The most threads that the environment lets NumPy's BLAS have. Its own variable goes before OpenMP's."""
+    shared = os.environ.get("OMP_NUM_THREADS", "")
+    sizes = [os.environ.get(f"{blas}_NUM_THREADS", shared) for blas in ("OPENBLAS", "MKL")]
+    return max(int(size) if size.isdecimal() and int(size) else np.inf for size in sizes)
+
+
 class NumPyDevice(Device):
     def __init__(self, thread_limit: int | None) -> None:
         super().__init__(_DEVICE, speed=0)
-        self.unmet_limit = thread_limit
+        self.unmet_limit = thread_limit if thread_limit and _pool_size() > thread_limit else None
 
     def warn_of_threads(self, node: Node) -> None:
         """Once, and only for products: the rest of NumPy works on the calling thread."""
