@@ -29,9 +29,9 @@ def _binary(
     """A method of Size. Without a formula, or beside a float or an array, the size is pinned."""
 
     def method(size: Size, other: Any) -> Any:
-        if isinstance(other, np.integer):
+        if type(other) is not int and isinstance(other, np.integer):
             other = int(other)
-        if not (formula and isinstance(other, int | Size)):
+        if not (formula and (type(other) is int or isinstance(other, (Size, int)))):
             if not isinstance(other, int | float | Size | np.generic | np.ndarray):
                 return NotImplemented
             return plain(other, int(size)) if swapped else plain(int(size), other)

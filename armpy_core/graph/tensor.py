@@ -22,13 +22,14 @@ class Tensor:
     so a backend can keep packed weights in a `WeakKeyDictionary` keyed by it.
     """
 
-    __slots__ = ("__weakref__", "_load", "_value", "dtype", "info", "is_constant", "shape")
+    __slots__ = ("__weakref__", "_load", "_size", "_value", "dtype", "info", "is_constant", "shape")
 
     def __init__(self, info: TensorInfo) -> None:
         self.info = info
         self.shape: Shape = info.shape
         self.dtype: np.dtype[Any] = info.dtype
         self.is_constant = False
+        self._size: int | None = None
         self._value: Array | None = None
         self._load: Callable[[], Array] | None = None
 
@@ -38,7 +39,9 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        if self._size is None:
+            self._size = math.prod(self.shape)
+        return self._size
 
     @property
     def value(self) -> Array:

@@ -1,8 +1,11 @@
 """Keeps Python's cycle collector out of the way while a graph is built."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_pauses: list[None] = []
 
 
 @contextmanager
@@ -13,7 +16,14 @@ def collector_paused() -> Iterator[None]:
         yield
         return
     try:
+        _pauses.append(None)
         gc.disable()
         yield
     finally:
         gc.enable()
+        _pauses.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    # The thread that would switch it on again may have stayed in the parent.
+    os.register_at_fork(after_in_child=lambda: gc.enable() if _pauses else None)

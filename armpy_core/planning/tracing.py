@@ -160,14 +160,19 @@ class _Tracer:
         live = {name: x for name in needs if (x := self.tensors.get(name)) and name not in constants}
         results = [name for name in cut.call.outputs if name in needs] if cut else []
         labels = {name: self._labels(*x.shape, *self.b.elements.get(x, ())) for name, x in live.items()}
+        if cut and isinstance(cut.work, OnHost):
+            # The host's results have sizes that data decides.
+            labels |= dict.fromkeys(results, ())
+            if (first := cut.call.outputs[0]) in results:
+                sizes = enumerate(cut.work.shape)
+                labels[first] = tuple(f"{first}_{i}" if n is None else self._labels(n)[0] for i, n in sizes)
         return Point(
             self._point.model,
             tuple(calls),
             (*live, *results),
             constants,
             {name: x.info.quantization for name, x in live.items()},
-            # The host's results have sizes that data decides.
-            labels | dict.fromkeys(results if cut and isinstance(cut.work, OnHost) else (), ()),
+            labels,
             frozenset(name for name, x in live.items() if x in self.b.elements),
         )
 

@@ -111,6 +111,8 @@ class OnHost:
 
     compute: Callable[..., Sequence[Array]]
     foldable: bool = True  # Whether constant inputs give constant outputs.
+    # Of its first result, if known, with None where data decides. It saves lowering the next stage twice.
+    shape: Sequence[int | None] = ()
 
 
 @dataclass(frozen=True, eq=False)

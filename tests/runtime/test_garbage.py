@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 from memory.fakes import Island
@@ -19,3 +20,15 @@ def test_loading_pauses_the_collector_and_leaves_it_as_it_was(enabled):
         assert [*seen, gc.isenabled()] == [False, enabled, enabled]
     finally:
         gc.enable()
+
+
+def test_a_child_that_is_forked_during_planning_has_its_collector():
+    statuses = []
+
+    def fork(*_):
+        if not (child := os.fork()):
+            os._exit(0 if gc.isenabled() else 1)
+        statuses.append(os.waitpid(child, 0)[1])
+
+    armpy.load(plus_one(), ["ref"], progress=fork)
+    assert statuses == [0]

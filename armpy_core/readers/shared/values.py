@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
@@ -14,7 +15,8 @@ Ints: TypeAlias = Tensor | Sequence[int]
 def ints_of(b: Lowering, values: Ints) -> list[int]:
     if not isinstance(values, Tensor):
         return list(values)
-    require(values.dtype.kind in "iu", f"expected integers, not {values.info}")
+    if values.dtype.kind not in "iu":
+        raise ModelError(f"expected integers, not {values.info}")
     return b.numbers(values)
 
 

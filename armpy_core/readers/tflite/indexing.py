@@ -127,7 +127,7 @@ def _reverse_sequence(b: Lowering, op: Operator, x: Tensor, lengths: Tensor) -> 
 
 @builtin("WHERE")
 def _where(b: Lowering, op: Operator, condition: Tensor) -> OnHost:
-    return OnHost(lambda values: [np.argwhere(values).astype(np.int64)])
+    return OnHost(lambda values: [np.argwhere(values).astype(np.int64)], shape=(None, condition.ndim))
 
 
 @builtin("UNIQUE")

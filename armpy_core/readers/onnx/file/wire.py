@@ -80,7 +80,8 @@ class Message:
         return [self._data[span].decode(errors="backslashreplace") for span in self.spans(field)]
 
     def text(self, field: int) -> str:
-        return self.texts(field)[-1] if self.spans(field) else ""
+        spans = self._spans.get(field << 3 | _DELIMITED)
+        return self._data[spans[-1]].decode(errors="backslashreplace") if spans else ""
 
     def messages(self, field: int) -> list[Message]:
         return [Message(self._data, span) for span in self.spans(field)]
@@ -104,6 +105,13 @@ class Message:
         data = self._data
         groups: list[int] = []  # ONNX has none, so they are unknown fields, as is all that is in them.
         while at < end:
+            key, start = data[at], at + 1
+            # Most fields are short texts or messages, with one byte each for their key and their size.
+            is_plain = 8 < key < 128 and key & 7 == _DELIMITED and start < end and not groups
+            if is_plain and (size := data[start]) < 128 and start + size < end:
+                at = start + 1 + size
+                self._spans.setdefault(key, []).append(slice(start + 1, at))
+                continue
             key, start = _varint(data, at, end)
             field, kind = key >> 3, key & 7
             closes_no_group = kind == _GROUP_END and groups[-1:] != [field]

@@ -18,10 +18,10 @@ from armpy_core.readers.shared.values import scalar_of
 _FLOAT32 = np.dtype(np.float32)
 
 
-def _drawn(seed: float | None, draw: Callable[..., Sequence[Array]]) -> OnHost:
+def _drawn(seed: float | None, draw: Callable[..., Sequence[Array]], shape: Sequence[int] = ()) -> OnHost:
     """`draw` gets a generator, and then the node's inputs."""
     entropy = None if seed is None else int(seed) % 2**32
-    return OnHost(lambda *inputs: draw(np.random.RandomState(entropy), *inputs), foldable=False)
+    return OnHost(lambda *inputs: draw(np.random.RandomState(entropy), *inputs), foldable=False, shape=shape)
 
 
 @operator("RandomNormal")
@@ -35,7 +35,9 @@ def _normal(
     seed: float | None = None,
 ) -> OnHost:
     require_size(tuple(shape))
-    return _drawn(seed, lambda generator, *_: [np.asarray(generator.normal(mean, scale, shape), dtype)])
+    return _drawn(
+        seed, lambda generator, *_: [np.asarray(generator.normal(mean, scale, shape), dtype)], shape
+    )
 
 
 @operator("RandomUniform")
@@ -49,7 +51,7 @@ def _uniform(
     seed: float | None = None,
 ) -> OnHost:
     require_size(tuple(shape))
-    return _drawn(seed, lambda generator, *_: [np.asarray(generator.uniform(low, high, shape), dtype)])
+    return _drawn(seed, lambda generator, *_: [np.asarray(generator.uniform(low, high, shape), dtype)], shape)
 
 
 @operator("RandomNormalLike", passes_to=_normal)

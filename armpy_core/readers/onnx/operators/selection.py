@@ -11,7 +11,7 @@ from armpy_core.readers.shared.values import int_of
 
 @operator("NonZero")
 def _non_zero(b: Lowering, x: Tensor) -> OnHost:
-    return OnHost(lambda data: [np.argwhere(data).T.astype(np.int64)])
+    return OnHost(lambda data: [np.argwhere(data).T.astype(np.int64)], shape=(x.ndim, None))
 
 
 @operator("Compress")

@@ -16,6 +16,7 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Source
 from armpy_cl.device import drivers, pocl, sources
+from armpy_cl.device.compiling import BuildError
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch, Programs
 from armpy_cl.profiles import PROFILES, profile_of
@@ -164,8 +165,10 @@ class Hardware:
             return False
         try:
             self._probe("probe_vnni", store)
-        except BackendError:
-            store.store("no inline assembly", b"1")
+        except BackendError as error:
+            # A full disk says nothing about the compiler.
+            if isinstance(error.__cause__, BuildError):
+                store.store("no inline assembly", b"1")
             return False
         return self.has_vnni
 

@@ -20,7 +20,8 @@ def plan(region: Region, target: Target) -> list[Launch]:
 def as_product(region: Region) -> Product:
     node = region.anchor
     (a, b), batch_shape = node.inputs, node.output.shape[:-2]
-    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    # Plans share the packing of a weight, so it must not follow from the symbolic sizes of one of them.
+    rows, (inner, columns) = a.shape[-2], b.shape[-2:]
     batch, count = math.prod(batch_shape), math.prod(b.shape[:-2])
     memory, index = region.strided(a)
     if count == 1 and (strides := index.strides((batch * rows, inner))):
