@@ -37,7 +37,8 @@ class BackendInfo:
 
     With `only_when_named`, as for a simulator, the backend is never chosen by default.
     A backend that `resizes` is offered nodes with symbolic sizes, and its workloads have `resize`.
-    Both are since API 2.
+    One that `appends` is offered the node `append`, by which a stream's cache grows in place.
+    These three are since API 2.
     """
 
     name: str
@@ -45,6 +46,7 @@ class BackendInfo:
     _: KW_ONLY
     only_when_named: bool = False
     resizes: bool = False
+    appends: bool = False
 
 
 class Device:

@@ -82,6 +82,8 @@ class Backend:
             return f"the option 'decline' names {node.op}"
         if node.op in OPS and OPS[node.op].since > self.info.api_version:
             return f"{node.op} is newer than its hook API, {self.info.api_version}"
+        if node.op == "append" and not (self.info.appends and self.can_reconfigure):
+            return "it does not append"
         self._require_concrete([node])
         answer = self._call("armpy_supports", node, node=node)
         if answer is True or answer is np.True_:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import cannot_run
 from armpy_core.graph import Graph, Node, Tensor, TensorInfo, derived_size, is_symbolic, typical_size
+from armpy_core.planning.appending import Cache
 from armpy_core.planning.placement import place
 
 
@@ -28,6 +29,11 @@ class Plan:
     ) -> None:
         """Raises one UnsupportedError for `problems` and all that no backend takes."""
         self.placement = place(graph, backends)
+        # A stream's inputs that it appends to, and those that it hands on as they are. The planner adds them.
+        self.caches: Mapping[str, Cache] = {}
+        self.unchanged: Collection[str] = ()
+        # Their memory is the stream's.
+        self.appended = {node.output for node in graph.nodes if node.op == "append"}
         self.graph = self.placement.graph
         self.steps = self.placement.steps
         self.root = self.placement.root
@@ -49,7 +55,8 @@ class Plan:
         self.empty_outputs = {name: y for name, y in graph.outputs.items() if not y.size}
         self.symbolic_nodes = {node for _, node in self.steps if node.is_symbolic}
         sizes = [size for sizes in self.block_sizes.values() for size in sizes]
-        sizes += [port.info.nbytes for port in self.ports] + [y.info.nbytes for y in self.crossings]
+        sizes += [port.info.nbytes for port in self.ports if port.root not in self.appended]
+        sizes += [y.info.nbytes for y in self.crossings]
         # The memory of one execution, without weights and what backends allocate for themselves.
         self.nbytes = sum(sizes)
         self.varying_bytes = tuple(dict.fromkeys(filter(is_symbolic, sizes)))

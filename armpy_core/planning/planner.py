@@ -6,16 +6,18 @@ import logging
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from armpy_core import _progress
 from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
 from armpy_core.errors import FallbackWarning
-from armpy_core.graph import Sizes
+from armpy_core.graph import Graph, Sizes
 from armpy_core.graph.size import SizeSpace
 from armpy_core.passes import simplify
+from armpy_core.planning.appending import appending
 from armpy_core.planning.garbage import collector_paused
 from armpy_core.planning.host_backend import runs_on_host, with_host
 from armpy_core.planning.plan import Plan
@@ -41,6 +43,7 @@ class Planner:
         self.lock = threading.RLock()
         self._warn_of_fallback = warn_of_fallback
         self._bodies: WeakValueDictionary[Model, Point] = WeakValueDictionary()
+        self._streams: dict[tuple[tuple[str, str], ...], Point] = {}
         self._points: WeakValueDictionary[Any, Point] = WeakValueDictionary()
         self._stages: WeakKeyDictionary[Stage, None] = WeakKeyDictionary()
         self._recent: deque[Stage] = deque(maxlen=_RECENT_STAGES)
@@ -52,6 +55,13 @@ class Planner:
 
     def start_of(self, body: Model) -> Point:
         return self._bodies.get(body) or self._bodies.setdefault(body, Point.start_of(body))
+
+    def start_of_stream(self, feedback: Mapping[str, str]) -> Point:
+        """Its stages append to the caches among this state, if the first backend can."""
+        if not (feedback and self.backends[0].info.appends):
+            return self.start
+        fresh = replace(self.start, labels=dict(self.start.labels), feedback=feedback)
+        return self._streams.setdefault(tuple(feedback.items()), fresh)
 
     def stage(self, point: Point, arrivals: Sequence[Arrival]) -> tuple[Stage, Sizes]:
         """Raises DecidersNeeded if it must see the data of more arrivals."""
@@ -100,7 +110,9 @@ class Planner:
             if not (space and space.solve()):
                 break
         graph = simplify(stage.graph)
-        stage.plan = Plan(graph, with_host(self.backends, graph), [*point.model.unsupported, *stage.problems])
+        backends, problems = with_host(self.backends, graph), [*point.model.unsupported, *stage.problems]
+        in_place = point.feedback and not problems and _in_place(stage, graph, backends, arrivals)
+        stage.plan = in_place or Plan(graph, backends, problems)
         stage.concrete_because = reason if any(map(_varies, point.labels.values())) else ""
         return stage
 
@@ -117,6 +129,31 @@ class Planner:
                 f"{node.name!r} to {backend.name}: {next(filter(None, reasons), 'it declined')}"
             )
             warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def _in_place(
+    stage: Stage, graph: Graph, backends: Sequence[Backend], arrivals: Sequence[Arrival]
+) -> Plan | None:
+    """A plan that leaves a stream's state where it is, as far as it can. None if the state must be copied."""
+    feedback = stage.point.feedback
+    if stage.next:
+        _log.info("a stream copies its state in each step, because the model runs in several stages")
+        return None
+    graph, caches = appending(graph, feedback, {name: shape for name, _, shape, _ in arrivals})
+    passed = {
+        later: name for name, later in feedback.items() if graph.outputs[later] is graph.inputs.get(name)
+    }
+    if copied := [name for name, later in feedback.items() if name not in caches and later not in passed]:
+        _log.info("a stream writes %d states whole in each step, such as %r", len(copied), copied[0])
+    graph = replace(graph, outputs={name: y for name, y in graph.outputs.items() if name not in passed})
+    if not any(backends[0].refusal(node) for node in graph.nodes if node.op == "append"):
+        plan = Plan(graph, backends)
+        own = {port.name for port in plan.ports if port.root in plan.appended}
+        if own == {cache.output for cache in caches.values()}:
+            plan.caches, plan.unchanged, stage.passed = caches, list(passed.values()), passed
+            return plan
+    _log.info("a stream copies its state in each step, because %s cannot keep it alone", backends[0].name)
+    return None
 
 
 def _varies(labels: Sequence[int | str]) -> bool:

@@ -36,6 +36,7 @@ class Point:
     labels: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
     deciders: frozenset[str] = frozenset()
     takes_callers_arrays: bool = False
+    feedback: Mapping[str, str] = field(default_factory=dict)  # Of a stream whose state may grow in place.
     concrete_because: str = ""
 
     @classmethod

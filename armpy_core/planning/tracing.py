@@ -92,7 +92,7 @@ def blaming(call: Call, work: Callable[[], Any]) -> Any:
 
 class _Tracer:
     def __init__(self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None) -> None:
-        self.b = Lowering()
+        self.b = Lowering(may_guess=bool(point.feedback))
         self.tensors = dict(point.constants)
         self.pattern: list[int] = []
         self.problems: list[tuple[str, str]] = []
@@ -144,7 +144,12 @@ class _Tracer:
         """Indices that a run computes are added to `outputs`."""
         input_names = {tensor: name for name, tensor in self.b._inputs.items()}
         checks = []
-        for i, (indices, check) in enumerate(self.b.index_checks):
+        # The layers of a decoder all check the same positions.
+        distinct = {
+            (x, check.low, check.high, check.is_guess): (x, check)
+            for x, check in reversed(self.b.index_checks)
+        }
+        for i, (indices, check) in enumerate(reversed(distinct.values())):
             source = indices
             while (node := self.b._producers.get(source)) and node.op == "reshape":
                 source = node.inputs[0]

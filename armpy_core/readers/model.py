@@ -21,6 +21,10 @@ class ValueNeeded(Exception):
         self.tensor = tensor
 
 
+class WrongGuess(InputError):
+    """A stream runs the step again, on plans that guess nothing."""
+
+
 @dataclass(frozen=True)
 class IndexCheck:
     """Indices must lie in [low, high). Kernels clamp them; this tells the user."""
@@ -28,20 +32,23 @@ class IndexCheck:
     low: int | Shape
     high: int | Shape
     node_name: str
+    is_guess: bool = False
 
     def verify(self, indices: Array, sizes: Sizes) -> None:
         outside = (indices < sizes[self.low]) | (indices >= sizes[self.high])
         if outside.any():
             bounded = np.broadcast_arrays(indices, sizes[self.low], sizes[self.high])
             index, low, high = (x[outside][0] for x in bounded)
-            raise InputError(f"node {self.node_name!r}: index {index} is outside {low} to {high - 1}")
+            error = WrongGuess if self.is_guess else InputError
+            raise error(f"node {self.node_name!r}: index {index} is outside {low} to {high - 1}")
 
 
 class Lowering(SymbolicBuilder):
     """The builder that calls are lowered with. Sizes may be symbolic: see `graph/size.py`."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_guess: bool = False) -> None:
         super().__init__()
+        self._may_guess = may_guess
         self.index_checks: list[tuple[Tensor, IndexCheck]] = []
 
     def value(self, tensor: Tensor) -> Array:
@@ -62,6 +69,16 @@ class Lowering(SymbolicBuilder):
     def numbers(self, tensor: Tensor) -> list[Any]:
         """As `value`, in a flat list. Those that are symbolic sizes stay so."""
         return list(self.elements.get(tensor) or self.value(tensor).ravel().tolist())
+
+    def guess(self, tensor: Tensor, number: int) -> bool:
+        """Whether the lowering may take it that `tensor` holds only `number`, which each run then checks.
+
+        Only a stream guesses, for the sake of a cache that grows in place.
+        """
+        if not self._may_guess or tensor.is_constant or self.follows_from_sizes(tensor):
+            return False
+        self.index_checks.append((tensor, IndexCheck(number, number + 1, self._node_name, is_guess=True)))
+        return True
 
     def check_indices(self, indices: Tensor, low: int | Shape, high: int | Shape) -> None:
         """Make a run fail unless low <= indices < high. Tuples run along the last axis."""

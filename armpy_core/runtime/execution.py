@@ -19,6 +19,7 @@ from armpy_core.readers.symbolic import Table
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 
 _MOST_HEADROOM = 64
+_ROOM_BESIDE_CACHES = 256 << 10  # What grows with a cache, such as a mask, should not stop a step to grow.
 _LARGEST_ROOMY_BLOCK = 128 << 20  # Every OpenCL device allocates this much at once.
 
 # For each port, what it is plugged into.
@@ -69,7 +70,9 @@ class Execution:
         plan = self.plan
         headroom = min(max(room // max(sizes[plan.nbytes], 1), 2 if smaller else 1), _MOST_HEADROOM)
         for size in plan.varying_bytes:
-            roomy = min(sizes[size] * headroom, _LARGEST_ROOMY_BLOCK)
+            roomy = min(
+                max(sizes[size] * headroom, _ROOM_BESIDE_CACHES * bool(plan.caches)), _LARGEST_ROOMY_BLOCK
+            )
             self._capacities[size] = max(sizes[size], roomy, smaller._capacities[size] if smaller else 0)
         blocks = {
             backend: [self._allocate(backend, size) for size in each]
@@ -80,7 +83,8 @@ class Execution:
                 (backend, y): blocks[backend][plan.blocks[y]] for y in node.outputs if y in plan.blocks
             }
         self._own = [
-            [self._allocate(port.backend, port.info.nbytes).expect(port.info)] for port in plan.ports
+            [] if root in plan.appended else [self._allocate(backend, info.nbytes).expect(info)]
+            for _, _, backend, root, info in plan.ports
         ]
         for y, (source, *readers) in plan.crossings.items():
             self._meet(y, source, readers)
@@ -89,7 +93,7 @@ class Execution:
         self,
         sizes: Sizes,
         values: Mapping[str, Any],
-        targets: Mapping[str, Bound],
+        targets: Mapping[str, Bound | Buffer],
         needed: Collection[Buffer],
     ) -> Ends:
         """Values are used where they lie if they can be. No output goes to a buffer that is `needed`."""
@@ -99,7 +103,7 @@ class Execution:
             if type(end) is Bound:
                 if is_output and end.shape != sizes[info.shape]:
                     raise end.misfit(sizes[info.shape])
-            elif is_output and own[0] in needed and backend.can_reconfigure:
+            elif is_output and own and own[0] in needed and backend.can_reconfigure:
                 if not (end := next((spare for spare in own if spare not in needed), None)):
                     own.append(end := self._allocate(backend, info.nbytes).expect(info))
             elif not (type(end) is Buffer and end.backend is backend and backend.can_reconfigure):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from operator import index
 from typing import Any, Self, TypeVar
@@ -12,7 +13,9 @@ import numpy as np
 
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array, Shape, TensorInfo
+from armpy_core.readers.model import WrongGuess
 from armpy_core.runtime.arrays import Signature
+from armpy_core.runtime.caches import Rows
 from armpy_core.runtime.runner import Runner
 
 _T = TypeVar("_T")
@@ -35,7 +38,9 @@ class Stream:
             name: np.asarray(first, order="C") for name, (_, first) in runner.hidden_state.items()
         }
         self._first_shapes: dict[str, Shape] = {}
+        grows = any(_may_grow(runner, *names) for names in self._feedback.items())
         self._workspace = runner.take_workspace(shares_state=False)
+        self._start = self._workspace.start = runner.planner.start_of_stream(self._feedback if grows else {})
         self._release = partial(runner.give_back, self._workspace, None)
         weakref.finalize(self, self._release).atexit = False
 
@@ -46,7 +51,7 @@ class Stream:
     @property
     def state(self) -> dict[str, Array]:
         """A copy of each state input, on the host. A symbolic size that no run has set yet is 0."""
-        return self._use(self._copies)
+        return self._use(self._copies, self._feedback)
 
     def reset(self, state: Mapping[str, Any] | None = None) -> None:
         """Start again from the given arrays, and from zeros for the rest."""
@@ -133,8 +138,24 @@ class Stream:
             name: later for name, (later, _) in self._runner.hidden_state.items()
         }
         shapes = self._first_shapes or {name: x.shape for name, x in {**feeds, **workspace.state}.items()}
-        outputs = self._runner.run_in(workspace, feeds, {}, self._outputs)
+        try:
+            outputs = self._runner.run_in(workspace, feeds, {}, self._outputs)
+        except WrongGuess:
+            outputs = self._without_guessing(feeds)
         self._first_shapes = shapes
+        return outputs
+
+    def _without_guessing(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """This step, and all until a reset."""
+        try:
+            self._workspace.start = self._runner.planner.start
+            outputs = self._runner.run_in(self._workspace, feeds, {}, self._outputs)
+        except BaseException:
+            self._workspace.start = self._start
+            raise
+        logging.getLogger("armpy").info(
+            "a stream copies its cache in each step, because its mask has padding"
+        )
         return outputs
 
     def _zeros(self, named: Mapping[Any, int]) -> dict[str, Array]:
@@ -148,38 +169,38 @@ class Stream:
             zeros[name] = np.zeros(_shape(info, named), info.dtype)
         return zeros | self._hidden
 
-    def _copies(self) -> dict[str, Array]:
+    def _copies(self, names: Iterable[str]) -> dict[str, Array]:
         workspace = self._workspace
         state = {**self._zeros({}), **workspace.state}
         try:
-            copies = {name: workspace.memory.copy_of(name, state[name]) for name in self._feedback}
-            workspace.memory.wait()
+            return workspace.caches.on_host({name: state[name] for name in names})
         except BaseException:
             workspace.memory.end_run(failed=True)
             raise
-        return copies
 
     def _set(self, state: Mapping[str, Any]) -> None:
-        self._workspace.state, self._first_shapes = state, {}
+        self._workspace.state, self._workspace.start, self._first_shapes = state, self._start, {}
 
     def _truncate(self, length: int) -> None:
         axes = {name: axis for name in self._feedback if (axis := self._growing_axis(name)) is not None}
         if not axes:
             raise InputError("no state of this stream grows")
-        state = self._copies()
+        kept = self._workspace.state
+        state = {**self._zeros({}), **kept}
         longest = min(state[name].shape[axis] for name, axis in axes.items())
         if not (isinstance(length, int | np.integer) and 0 <= length <= longest):
             raise InputError(f"the state can be cut to a length from 0 to {longest}, not {length!r}")
-        kept = np.arange(index(length))
-        cut = {
-            name: state[name].take(kept, axis) for name, axis in axes.items() if name in self._workspace.state
-        }
-        self._workspace.state = {**self._workspace.state, **cut}
+        cut = {name: x.cut(index(length)) for name, x in kept.items() if isinstance(x, Rows)}
+        for name, x in self._copies(name for name in axes if name in kept and name not in cut).items():
+            cut[name] = x.take(np.arange(length), axes[name])
+        self._workspace.state = {**kept, **cut}
 
     def _growing_axis(self, name: str) -> int | None:
         """A symbolic one that the other inputs do not name, or of several the one that has grown."""
         named = {label for info in self._signature.accepted.values() for label in info.shape}
         declared, now = self._infos[name].shape, self._workspace.state.get(name)
+        if isinstance(now, Rows):
+            return now.axis
         first = self._first_shapes.get(name)
         grown = (
             [axis for axis, (a, b) in enumerate(zip(first, now.shape, strict=False)) if a != b]
@@ -195,6 +216,12 @@ class Stream:
             if isinstance(x, str) and x not in named and later[i : i + 1] != (x,)
         ]
         return axes[0] if len(axes) == 1 else None
+
+
+def _may_grow(runner: Runner, name: str, later: str) -> bool:
+    """Whether the input has a symbolic size that the output does not."""
+    labels = {size for size in runner.signature.accepted[name].shape if isinstance(size, str)}
+    return name in runner.model.unranked or not labels <= set(runner.model.outputs[later].shape)
 
 
 def _shape(info: TensorInfo, named: Mapping[Any, int]) -> Shape:

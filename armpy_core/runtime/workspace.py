@@ -17,7 +17,8 @@ from armpy_core.planning.stage import Cut, Point, Stage
 from armpy_core.planning.tracing import DecidersNeeded
 from armpy_core.readers.model import Call, IndexCheck, Loop, OnHost
 from armpy_core.readers.symbolic import MOST_ELEMENTS
-from armpy_core.runtime.execution import Execution
+from armpy_core.runtime.caches import Caches, Rows
+from armpy_core.runtime.execution import Ends, Execution
 from armpy_core.runtime.execution_cache import ExecutionCache, Ready
 from armpy_core.runtime.host_calls import results_of
 from armpy_core.runtime.loops import Stack, run_loop
@@ -38,10 +39,12 @@ class Workspace:
     """
 
     def __init__(self, planner: Planner) -> None:
-        self.state: Mapping[str, Value] = {}
+        self.state: Mapping[str, Value | Rows] = {}
+        self.start = planner.start
         self.feedback: Mapping[str, str] = {}
         self.bound: dict[object, Mapping[Key, Bound]] = {}
         self.memory = Memory()
+        self.caches = Caches(self.memory)
         self.executions = ExecutionCache(planner, self.memory)
         self.is_closed = False
         self._planner = planner
@@ -68,7 +71,7 @@ class Workspace:
                     for name, x in values.items()
                 }
                 arrivals = tuple((name, x.dtype, x.shape, ()) for name, x in values.items())
-                ready = self.executions.find(start, arrivals, partial(_ends, values, targets, ()))
+                ready = self.executions.find(start, arrivals, partial(self._ends, values, targets, ()))
                 ready[1].connect(ready[1].ends(ready[2], values, targets, ()))
                 return ready
         except DecidersNeeded as needed:
@@ -88,7 +91,7 @@ class Workspace:
             needed = None
             if self.feedback:
                 feeds, needed = self._with_state(feeds), _buffers(self.state)
-            values = self._run_from(self._planner.start, feeds, self._direct(targets), needed)
+            values = self._run_from(self.start, feeds, self._direct(targets), needed)
             for name, target in targets.items():
                 if target.shape != values[name].shape:
                     raise target.misfit(values[name].shape)
@@ -128,7 +131,8 @@ class Workspace:
         bound = [each for arrays in list(self.bound.values()) for each in arrays.values()]
         imports = [buffer for each in bound for buffer in each.imports.values()]
         stacks = [buffer for buffers in self._stack_buffers.values() for buffer in buffers]
-        values = [x for x in (*in_use, *self.state.values()) if isinstance(x, Buffer)]
+        kept = (x.buffer if type(x) is Rows else x for x in (*in_use, *self.state.values()))
+        values = [x for x in (*kept, *self.caches.buffers.values()) if isinstance(x, Buffer)]
         self.executions.keep_only([*bound, *imports, *stacks, *values])
 
     def unbind(self, binding: object) -> None:
@@ -175,10 +179,11 @@ class Workspace:
             else targets
         )
 
-    def _kept(self, name: str, value: Value) -> Value:
+    def _kept(self, name: str, value: Value | Rows) -> Value | Rows:
         """State must not lie in memory that the caller can change."""
-        is_own = isinstance(value, Buffer) and not value.imported
-        return value if is_own else self.memory.copy_of(name, value, "it is kept as state")
+        if isinstance(value, Rows) or (isinstance(value, Buffer) and not value.imported):
+            return value
+        return self.memory.copy_of(name, value, "it is kept as state")
 
     def _run_from(
         self,
@@ -190,10 +195,11 @@ class Workspace:
         """Run stage after stage. `needed` buffers keep their values; it is None if no stage can run twice."""
         while True:
             in_use = () if needed is None else needed | _buffers(values)
-            stage, execution, sizes = self._ready(point, values, partial(_ends, values, targets, in_use))
-            results = self._run_stage(
-                stage, execution, sizes, values, execution.ends(sizes, values, targets, in_use)
-            )
+            ends = partial(self._ends, values, targets, in_use)
+            stage, execution, sizes = self._ready(point, values, ends)
+            results: dict[str, Any] = self._run_stage(stage, execution, sizes, values, ends(execution, sizes))
+            for output, axis, shape, _ in stage.plan.caches.values():
+                results[output] = Rows(buffer := results[output], axis, sizes[shape], buffer.dtype)
             if needed is not None:
                 # A backend that cannot reconfigure writes every run's result to the same buffer.
                 for name, y in results.items():
@@ -212,6 +218,16 @@ class Workspace:
                 {name: results[name] for name in stage.next.needs if name in results},
             )
 
+    def _ends(
+        self, values: Any, targets: Any, needed: Collection[Buffer], execution: Execution, sizes: Sizes
+    ) -> Ends:
+        """A stream's caches among the `values` are first replaced by what lies as the plan wants it."""
+        caches = execution.plan.caches
+        if caches or self.caches.buffers or execution.plan.unchanged:
+            self.executions.has_litter |= self.caches.arrange(execution.plan, sizes, values)
+            targets = {**targets, **{cache.output: values[name].buffer for name, cache in caches.items()}}
+        return execution.ends(sizes, values, targets, needed)
+
     def _ready(self, point: Point, values: Mapping[str, Value], ends: Callable[..., Any]) -> Ready:
         while True:
             data = self._data(point.deciders, values) if point.deciders else {}
@@ -222,8 +238,9 @@ class Workspace:
                 point.deciders |= needed.names
 
     def _data(self, deciders: Collection[str], values: Mapping[str, Value]) -> dict[str, Shape | bytes]:
-        arrays = self._on_host(
-            {n: values[n] for n in deciders if n in values}, "it decides a shape or a branch"
+        wanted, reason = {n: values[n] for n in deciders if n in values}, "it decides a shape or a branch"
+        arrays = (self.caches.on_host if Rows in map(type, wanted.values()) else self._on_host)(
+            wanted, reason
         )
         return {name: _whole_numbers(array) or array.tobytes() for name, array in arrays.items()}
 
@@ -294,17 +311,7 @@ class Workspace:
         return self._observer.run_loop(call, run) if self._observer else run()
 
 
-def _ends(
-    values: Mapping[str, Value],
-    targets: Mapping[str, Bound],
-    needed: Collection[Buffer],
-    execution: Execution,
-    sizes: Sizes,
-) -> Any:
-    return execution.ends(sizes, values, targets, needed)
-
-
-def _buffers(values: Mapping[str, Value]) -> set[Buffer]:
+def _buffers(values: Mapping[str, object]) -> set[Buffer]:
     return {x for x in values.values() if type(x) is Buffer}
 
 

@@ -102,7 +102,7 @@ def test_a_growing_cache_is_planned_for_a_few_times_only():
         for _ in range(996):
             y = stream.run({"x": ONES[None]})["y"]
     assert y.tolist() == [[1000, 1000]]
-    assert {what for _, what in watch.steps} == {"run", "reconfigure"} and len(watch.steps) < 2100
+    assert {what for _, what in watch.steps} <= {"run", "reconfigure"} and len(watch.steps) < 2100
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])

@@ -26,7 +26,7 @@ from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimp
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("cl", api_version=2, resizes=True)
+    return BackendInfo("cl", api_version=2, resizes=True, appends=True)
 
 
 @hookimpl

@@ -24,6 +24,7 @@ from armpy_core.backend import (
     numpy_function,
 )
 from armpy_ref import kernels, memory, recurrent
+from armpy_ref.appending import Append
 
 _DEVICE = f"NumPy {np.__version__}"
 _HEAVY: dict[str, Callable[..., Array]] = {
@@ -61,7 +62,7 @@ class NumPyDevice(Device):
 
 @hookimpl
 def armpy_backend() -> BackendInfo:
-    return BackendInfo("ref", api_version=2, resizes=True)
+    return BackendInfo("ref", api_version=2, resizes=True, appends=True)
 
 
 @hookimpl
@@ -85,14 +86,14 @@ def armpy_supports(node: Node) -> Literal[True] | str:
         return "it computes quantized layers in pieces"
     if (needed := memory.needed(node)) > memory.INSTALLED:
         return f"it needs {needed / 2**30:.1f} GiB of memory, and there are {memory.INSTALLED / 2**30:.1f}"
-    return True if _function(node) else f"it has no kernel for {node.op}"
+    return True if node.op == "append" or _function(node) else f"it has no kernel for {node.op}"
 
 
 @hookimpl
 def armpy_rewrite(graph: Graph) -> Graph:
     """NumPy reads a transposed view as it is, so a heavy node takes in the transposes before it."""
     fused = []
-    for node in (node for node in graph.nodes if node.op in _HEAVY):
+    for node in (node for node in graph.nodes if node.op in _HEAVY or node.op == "attention"):
         producers = [graph.producer(x) for x in dict.fromkeys(node.inputs) if graph.sole_consumer(x)]
         if transposes := [each for each in producers if each and each.op == "transpose"]:
             fused.append(fuse(f"transposed_{node.op}", [*transposes, node]))
@@ -102,7 +103,9 @@ def armpy_rewrite(graph: Graph) -> Graph:
 @hookimpl
 def armpy_create_workload(
     device: Device, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
-) -> HostWorkload:
+) -> HostWorkload | Append:
+    if node.op == "append":
+        return Append(node, inputs, outputs)
     function = _function(node)
     assert function
     if isinstance(device, NumPyDevice):
@@ -113,8 +116,8 @@ def armpy_create_workload(
 
 @hookimpl
 def armpy_reconfigure(
-    workload: HostWorkload, inputs: Sequence[Handle], outputs: Sequence[Handle]
-) -> HostWorkload:
+    workload: HostWorkload | Append, inputs: Sequence[Handle], outputs: Sequence[Handle]
+) -> HostWorkload | Append:
     return workload.reconfigured(inputs, outputs)
 
 

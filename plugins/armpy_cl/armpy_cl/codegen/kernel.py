@@ -131,13 +131,17 @@ class Kernel:
         coordinates: Mapping[str, int],
         lanes: int,
         index: View | None = None,
+        at_end_of: Tensor | None = None,
     ) -> None:
         """Define `name(ARGUMENTS, *coordinates, value)`, which computes and stores elements of `output` from
-        those of `given`. `index` leads from the coordinates to the output.
+        those of `given`. `index` leads from the coordinates to the output, which may lie `at_end_of` another.
         """
         expression = Expression(self, self._producers, coordinates, lanes, {given: "value"} if given else {})
         at = (index or identity(math.prod(coordinates.values())),)
-        expression.store(output, at, expression.value(self._before_narrowing(output, given), at))
+        place = (at[0]._replace(offset=at_end_of.size - output.size),) if at_end_of else at
+        expression.store(
+            at_end_of or output, place, expression.value(self._before_narrowing(output, given), at)
+        )
         value = [f"{ctype(given.dtype, lanes)} value"] if given else []
         self._function("void", name, coordinates, expression.lines, *value)
 

@@ -122,7 +122,7 @@ class Launcher:
         enqueue = partial(_enqueue, queue, *self._launch, None)
         if self._is_repeated:
             flush = flusher(queue) if flushes else int
-            return lambda: max((enqueue() or flush() for _ in self._each_round()), key=abs)
+            return lambda: max((enqueue() or flush() for _ in self._each_round()), key=abs, default=0)
         if not same_size(self._slices_wanted, 1):
             return lambda: enqueue() if self._slices <= 1 else self._enqueue_slices(queue)
         return enqueue

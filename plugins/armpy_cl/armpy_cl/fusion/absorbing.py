@@ -1,14 +1,17 @@
 """Lets the kernels of a language model take in those before them, for a step's time goes to launches.
 
-A block_matmul takes in the mean that normalizes its rows.
+A block_matmul takes in the mean that normalizes its rows. An attention for a few queries takes in what turns
+its queries, and what appends to its keys and values.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES
 from armpy_cl.codegen.region import Region
-from armpy_cl.kernels import launches_of, maps, region_of
+from armpy_cl.codegen.views import VIEW_OPS, View, identity, view, view_of
+from armpy_cl.kernels import decoding, launches_of, maps, region_of
 from armpy_cl.target import Target
 from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size
@@ -20,7 +23,9 @@ def absorb(graph: Graph, target: Target) -> Graph:
     nodes = {node: node for node in graph.nodes}
     for last in graph.nodes:
         region = region_of(last)
-        if region.op != "block_matmul" or not (taken := _means(graph, last, region)):
+        if decoding.takes(region, target):
+            taken = _appends(graph, order, last, region)
+        elif region.op != "block_matmul" or not (taken := _means(graph, last, region)):
             continue
         x, *others = region.anchor.inputs
         # The other operands are read too often to be computed each time.
@@ -66,6 +71,31 @@ def _reaches_only_its_row(region: Region, root: Tensor, terms: Tensor) -> bool:
     )
 
 
+def _appends(graph: Graph, order: Mapping[Node, int], attention: Node, region: Region) -> list[Node]:
+    """Those whose rows a work-group can write for itself, for no other reads them."""
+    q, k, v, *mask = region.anchor.inputs
+    found = []
+    for operand, other in ((k, v), (v, k)):
+        (cache, index), (keys, depth) = _viewed(region, operand), operand.shape[-2:]
+        node, heads = graph.producer(cache), math.prod(operand.shape[:-2])
+        if not (
+            node and index and region_of(node).op == "append" and same_size(cache.shape, (keys, heads, depth))
+        ):
+            continue
+        by_head = view([(heads, depth), (keys, heads * depth), (depth, 1)])
+        is_first = all(order[reader] >= order[attention] for reader in graph.consumers(cache))
+        if is_first and same_size(index, by_head) and cache not in _leaves(region, [q, other, *mask]):
+            found.append(node)
+    return found
+
+
+def _viewed(region: Region, x: Tensor) -> tuple[Tensor, View | None]:
+    index: View | None = identity(x.size)
+    while index and (node := region.producers.get(x)) and node.op in VIEW_OPS:
+        index, x = index.then(view_of(node)), node.inputs[0]
+    return x, index
+
+
 def _with_maps(
     graph: Graph, order: Mapping[Node, int], members: list[Node], wanted: set[Tensor]
 ) -> list[Node]:
@@ -96,13 +126,12 @@ def _leaves(region: Region, tensors: Iterable[Tensor], barrier: Node | None = No
 
 def _joined(members: list[Node]) -> Node | None:
     """None if a gather would lose its table, which must be in memory."""
-    last, pieces = (
-        members[-1],
-        {y: piece for node in members for y, piece in region_of(node).producers.items()},
-    )
+    last = members[-1]
+    pieces = {y: piece for node in members for y, piece in region_of(node).producers.items()}
     read = {x for node in members for x in node.inputs} - {node.output for node in members}
     tables = {piece.inputs[0] for piece in pieces.values() if piece.op == "gather"}
     if not (read.isdisjoint(pieces) and tables.isdisjoint(node.output for node in members)):
         return None
     op = f"fused_{region_of(last).op}"
-    return replace(fuse(op, list(pieces.values()), {}, [last.output]), name=last.name)
+    caches = [y for y, piece in pieces.items() if piece.op == "append"]
+    return replace(fuse(op, list(pieces.values()), {}, [last.output, *caches]), name=last.name)

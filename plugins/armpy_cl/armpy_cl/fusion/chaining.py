@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES, Launch
-from armpy_cl.kernels import chains, region_of, scans, steps_of
+from armpy_cl.kernels import chains, decoding, region_of, scans, steps_of
 from armpy_cl.kernels.work import WORK_PER_ELEMENT, products_of, work_of
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
@@ -49,7 +49,7 @@ def chain(graph: Graph, target: Target) -> Graph:
 def _steps(node: Node, work: int, target: Target) -> list[Launch]:
     """A small node's launches as steps of a chain, or none if it is better launched alone."""
     # As a step, a block_matmul would need its weights in a second packing.
-    if region_of(node).op == "block_matmul":
+    if region_of(node).op in ("block_matmul", "append") or decoding.takes(region_of(node), target):
         return []
     steps = steps_of(node, target)
     if not all(

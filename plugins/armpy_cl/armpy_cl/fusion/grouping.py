@@ -20,13 +20,8 @@ _MOST_NODES = 96
 _MOST_OPERANDS = 12
 
 _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
-_READ_ONCE = (
-    "concat",
-    "pad",
-    "matmul",
-    "conv2d",
-    "block_matmul",
-)  # A product packs its second operand first.
+# A product packs its second operand first.
+_READ_ONCE = ("concat", "pad", "matmul", "conv2d", "block_matmul", "append")
 _READ_OFTEN = ("attention", "top_k")
 _FEW_CHANNELS = 4
 

@@ -12,6 +12,7 @@ from armpy_cl.kernels import (
     blocks,
     chains,
     convolution,
+    decoding,
     maps,
     matmul,
     pairs,
@@ -35,6 +36,7 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "block_matmul": blocks.plan,
     "conv2d": convolution.plan,
     "attention": attention.plan,
+    "append": maps.plan_append,
     "scatter": scans.plan_scatter,
     **dict.fromkeys(("max_pool2d", "sum_pool2d"), windows.plan),
     **dict.fromkeys(("softmax", "layer_norm"), reductions.plan_normalization),
@@ -50,6 +52,7 @@ FAMILIES: tuple[Family[Any], ...] = (
     windows.WINDOWS,
     attention.ATTENTIONS,
     blocks.BLOCK_PRODUCTS,
+    decoding.DECODINGS,
 )
 
 
@@ -76,4 +79,6 @@ def launches_of(node: Node, target: Target) -> list[Launch]:
         together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)
         return together or launches_of(first, target) + launches_of(second, target)
     region = region_of(node)
+    if decoding.takes(region, target):
+        return decoding.plan(region, target)
     return (ANCHORS[region.op] if region.op else maps.plan)(region, target)

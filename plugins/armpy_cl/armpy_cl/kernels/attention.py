@@ -10,7 +10,7 @@ import numpy as np
 from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
-from armpy_cl.codegen.views import broadcast_view, transposed_view
+from armpy_cl.codegen.views import View, broadcast_view, transposed_view
 from armpy_cl.kernels.variants import Family, Untunable, Variant
 from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
@@ -80,6 +80,13 @@ def plan(region: Region, target: Target) -> list[Launch]:
     return ATTENTIONS.plan(Attention(region), target)
 
 
+def place_in_output(region: Region) -> View | None:
+    """Fusion lets one transpose follow, which merges the heads again."""
+    readers = (node for node in region.producers.values() if node.inputs[0] is region.anchor.output)
+    moved = next((node for node in readers if node.op == "transpose"), None)
+    return transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist()) if moved else None
+
+
 def _kernel(
     problem: Attention, lanes: int, out_lanes: int, mask_lanes: int = 1
 ) -> tuple[Kernel, dict[str, Any]]:
@@ -98,15 +105,8 @@ def _kernel(
         rows = 1 if mask_kind == "by key" else queries
         index = broadcast_view(x.shape, (*q.shape[:-2], rows, keys))
         kernel.reader("mask", x, {"z": heads, "row": rows, "col": keys}, mask_lanes, index)
-    # Fusion lets one transpose follow, which merges the heads again.
-    moved = next(
-        (n for n in region.producers.values() if n.op == "transpose" and n.inputs[0] is node.output), None
-    )
-    in_output = (
-        transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist()) if moved else None
-    )
     coordinates = {"z": heads, "row": queries, "d": value_depth}
-    kernel.writer("finish", node.output, region.output, coordinates, out_lanes, in_output)
+    kernel.writer("finish", node.output, region.output, coordinates, out_lanes, place_in_output(region))
 
     settings = {
         "depth": depth,

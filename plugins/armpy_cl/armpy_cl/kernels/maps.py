@@ -17,6 +17,10 @@ def plan(region: Region, target: Target) -> list[Launch]:
     return [launch(region, region.output, target)]
 
 
+def plan_append(region: Region, target: Target) -> list[Launch]:
+    return [launch(region, region.anchor.inputs[0], target, at_end_of=region.output)]
+
+
 def wide_concat(region: Region) -> Node | None:
     """One with more parts than a kernel takes."""
     return next(
@@ -24,13 +28,13 @@ def wide_concat(region: Region) -> Node | None:
     )
 
 
-def launch(region: Region, output: Tensor, target: Target) -> Launch:
+def launch(region: Region, output: Tensor, target: Target, at_end_of: Tensor | None = None) -> Launch:
     """Compute `output`, which is any tensor that the region's expressions can."""
     width = _row_width(region, output)
     rows, lanes = output.size // width, target.lanes(width, *region.dtypes, output.dtype)
     kernel = Kernel(region)
     kernel.sizes(rows=rows, width=width)
-    kernel.writer("compute", None, output, {"row": rows, "col": width}, lanes)
+    kernel.writer("compute", None, output, {"row": rows, "col": width}, lanes, at_end_of=at_end_of)
     threads = target.group_size(256)
     if target.cpu_schedule:
         pieces, rows_per_item = (

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from armpy_core.errors import ModelError
-from armpy_core.graph import Tensor
+from armpy_core.errors import InputError, ModelError
+from armpy_core.graph import Tensor, typical_size
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.attention import mask_bias, merge_heads, split_heads
@@ -82,15 +82,24 @@ def _group_query_attention(
     capacity = max(total, past_key.shape[2]) if past_key else total
     require(length <= capacity, "the total length is less than that of the new tokens")
     b.check_indices(last_positions, 0, capacity)
-    # In a first prompt, a shorter sequence is padded at its end.
-    starts = b.maximum(b.sub(b.add(last_positions, 1), length), 0)
+    if do_rotary and cosines and total > cosines.shape[0]:
+        raise InputError(f"the model takes at most {cosines.shape[0]} positions, not {typical_size(total)}")
+    earlier = past_key.shape[2] if past_key else 0
+    # In a first prompt, a shorter sequence is padded at its end, so all start at 0.
+    appends = capacity == earlier + length and (not earlier or b.guess(last_positions, capacity - 1))
+    starts = b.constant([earlier]) if appends else b.maximum(b.sub(b.add(last_positions, 1), length), 0)
     places = consecutive(b, starts, length)
     if do_rotary and cosines and sines:
-        require(total <= cosines.shape[0], f"the model has angles for only {cosines.shape[0]} positions")
         if position_ids:
             b.check_indices(position_ids, 0, cosines.shape[0])
-        q, k = (rotated(b, x, position_ids or places, cosines, sines, rotary_interleaved) for x in (q, k))
-    k, v = (_cached(b, past, new, starts, capacity) for past, new in ((past_key, k), (past_value, v)))
+        turns = position_ids or (earlier if appends else places)
+        q, k = (rotated(b, x, turns, cosines, sines, rotary_interleaved) for x in (q, k))
+    k, v = (
+        b.concat(past, new, axis=2)
+        if appends and past and earlier
+        else _cached(b, past, new, starts, capacity)
+        for past, new in ((past_key, k), (past_value, v))
+    )
 
     bias = mask_bias(b, _visible(b, places, capacity, local_window_size), q)
     if attention_bias:
@@ -100,7 +109,8 @@ def _group_query_attention(
     scale = scale or q.shape[3] ** -0.5
     if softcap or head_sink:
         return [merge_heads(b, _attend_in_steps(b, q, k, v, bias, scale, softcap, head_sink)), k, v]
-    return [merge_heads(b, _attend(b, q, k, v, bias, scale)), k, v]
+    sees_all = appends and length == 1 and local_window_size <= 0 and not attention_bias
+    return [merge_heads(b, _attend(b, q, k, v, [] if sees_all else [bias], scale)), k, v]
 
 
 def _cached(b: Lowering, past: Tensor | None, new: Tensor, starts: Tensor, capacity: int) -> Tensor:
@@ -124,14 +134,14 @@ def _visible(b: Lowering, places: Tensor, capacity: int, window: int) -> Tensor:
     return b.bit_and(b.less_equal(0, ages), b.less(ages, window)) if window > 0 else b.less_equal(0, ages)
 
 
-def _attend(b: Lowering, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float) -> Tensor:
+def _attend(b: Lowering, q: Tensor, k: Tensor, v: Tensor, mask: list[Tensor], scale: float) -> Tensor:
     batch, heads, length, depth = q.shape
     group = heads // k.shape[1]
-    if length == 1 and bias.shape[1] == 1:
+    if length == 1 and all(bias.shape[1] == 1 for bias in mask):
         # The heads of a group become its queries, so that the cache is read once for all of them.
         grouped = b.reshape(q, shape=(batch, k.shape[1], group, depth))
-        return b.reshape(b.attention(grouped, k, v, bias, scale=scale), shape=q.shape)
-    return b.attention(q, *(repeat(b, x, (1, group, 1, 1)) for x in (k, v)), bias, scale=scale)
+        return b.reshape(b.attention(grouped, k, v, *mask, scale=scale), shape=q.shape)
+    return b.attention(q, *(repeat(b, x, (1, group, 1, 1)) for x in (k, v)), *mask, scale=scale)
 
 
 def _attend_in_steps(

@@ -13,11 +13,12 @@ from armpy_core.readers.shared.indexing import insert_axis, positions, slice_axe
 
 
 def rotated(
-    b: Lowering, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
+    b: Lowering, x: Tensor, places: Tensor | int, cosines: Tensor, sines: Tensor, interleaved: int
 ) -> Tensor:
     """Turn pairs of features of [batch, heads, length, depth] by the angles of `places` [batch, length].
 
-    The tables have a row for each position and a column for each pair. Further features stay as they are.
+    An int is the first of consecutive places. The tables have a row for each position and a column for each
+    pair. Further features stay as they are.
     """
     pairs = cosines.shape[1]
     require(cosines.shape == sines.shape and 2 * pairs <= x.shape[3], "the tables of angles do not fit")
@@ -26,13 +27,17 @@ def rotated(
     paired = b.reshape(
         widened(b, turning), shape=(*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs)))
     )
-    cosine, sine = (
-        insert_axis(b, widened(b, b.gather(table, insert_axis(b, places, 1), axis=0)), axis)
-        for table in (cosines, sines)
-    )
+
+    def rows(table: Tensor) -> Tensor:
+        if isinstance(places, Tensor):
+            return b.gather(table, insert_axis(b, places, 1), axis=0)
+        part = b.slice(table, starts=(places, 0), steps=(1, 1), shape=(x.shape[2], pairs))
+        return b.reshape(part, shape=(1, 1, *part.shape))
+
+    cosine, sine = (insert_axis(b, widened(b, rows(table)), axis) for table in (cosines, sines))
     partners = slice_axes(b, paired, {axis: slice(None, None, -1)})
     signs = along(b, np.array([-1, 1], paired.dtype), axis, 5)
-    y = b.add(b.mul(paired, cosine), b.mul(partners, b.mul(sine, signs)))
+    y = b.add(b.mul(paired, cosine), b.mul(b.mul(partners, signs), sine))
     y = b.cast(b.reshape(y, shape=turning.shape), dtype=x.dtype)
     return joined(b, [y, rest], 3) if rest.size else y
 
