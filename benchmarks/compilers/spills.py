@@ -58,6 +58,7 @@ def kernels_of(models, profile, gpu, precision, without):
         profile=PROFILES[profile],
         passes_probe=gpu.features.__contains__,
         half_storage=precision == "float16",
+        half_arithmetic=precision == "float16",
         without=frozenset(without),
     )
     return list({each.source: each for model in models for each in launches_for(model, target)}.values())
@@ -87,7 +88,9 @@ if __name__ == "__main__":
     parser.add_argument("families", nargs="+", choices=GPUS)
     parser.add_argument("--gpu", action="append", help="only this GPU of a family")
     parser.add_argument("--model", action="append", choices=MODELS)
-    parser.add_argument("--precision", choices=("float32", "float16"), default="float32")
+    parser.add_argument(
+        "--precision", choices=("float32", "float16"), default="float32", help="with half arithmetic"
+    )
     parser.add_argument("--profile", choices=PROFILES, help="in place of each family's own")
     parser.add_argument("--without", action="append", default=[], help="a feature or a variant")
     arguments = parser.parse_args()

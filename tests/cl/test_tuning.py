@@ -188,6 +188,7 @@ def test_a_fit_that_runs_out_of_time_says_so_and_spoils_no_earlier_one(times, tm
 @pytest.mark.parametrize("half_storage", [False, True])
 def test_the_samples_have_work_for_every_variant(half_storage):
     target = Target(False, 16, 16, 4, 256, 32 << 10, half_storage=half_storage, largest_image=8192)
+    target = replace(target, half_arithmetic=half_storage)
     target = replace(target, passes_probe=lambda feature: half_storage or feature != "matrix_units")
     kinds = list(all_samples())
     unused = {(family.name, x.name) for family, _, _ in kinds for x in family.variants if not x.cpu_schedule}

@@ -70,7 +70,7 @@ def run_as(monkeypatch, pretend, launched):
         monkeypatch.setitem(PROFILES, "generic", PROFILES["generic"]._replace(variants=preferred))
         monkeypatch.setattr(Target, "choose", lambda _, __, candidates: next(filter(wanted, candidates)))
         precision, tolerance = ("float16", 4e-3) if "halves" in variant else ("float32", 1e-5)
-        options = {"cl": {"profile": "generic", "tuning": False}}
+        options = {"cl": {"profile": "generic", "tuning": False, "half_arithmetic": "halves" in variant}}
         with armpy.load(graph, ["cl"], options, precision) as net, armpy.load(graph, ["ref"]) as ref:
             for feed in feeds:
                 actual, expected = net.run(feed)["y"], ref.run(feed)["y"]
@@ -146,6 +146,18 @@ def test_the_kit_under_each_profile(profile):
     assert report.ok, str(report)
 
 
+@pytest.mark.parametrize(("halves", "tolerance"), [(False, 0), (True, 2e-3)])
+def test_only_half_arithmetic_needs_more_error_than_the_kit_allows(halves, tolerance, launched):
+    if halves and "cl_khr_fp16" not in open_hardware(None, None).extensions:
+        pytest.skip("needs extensions that Intel's CPU runtime has")
+    options = {"profile": "mali", "half_arithmetic": halves}
+    report = check(
+        "cl", options, "float16", keywords=["matmul/float32/128x128,128x128c"], tolerance=tolerance
+    )
+    assert report.ok, str(report)
+    assert any("halves" in launch.variant for launch in launched) == halves
+
+
 def linear(rows=64):
     b = armpy.GraphBuilder()
     return b.build({"y": b.matmul(b.input("x", (rows, 32)), np.ones((32, 16), np.float32))})
@@ -174,8 +186,10 @@ def variants_of(graph, profile, **changes):
 def test_profiles_prefer_and_pass_over_what_is_missing():
     chosen = {name: variants_of(linear(), name)[0] for name in PROFILES}
     assert list(chosen.values()) == ["images", "images", "subgroups", "registers", "tiles", "registers"]
-    assert variants_of(linear(), "mali", half_storage=True) == ["halves_in_images"]
-    assert variants_of(linear(), "mali", half_storage=True, without={"images"}) == ["halves"]
+    assert variants_of(linear(), "mali", half_storage=True) == ["images"]
+    halves = {"half_storage": True, "half_arithmetic": True}
+    assert variants_of(linear(), "mali", **halves) == ["halves_in_images"]
+    assert variants_of(linear(), "mali", **halves, without={"images"}) == ["halves"]
     assert variants_of(linear(), "mali", largest_image=16) == ["registers"]
     assert variants_of(linear(rows=3), "intel") == ["registers"]
 
@@ -220,7 +234,14 @@ def test_an_entry_of_release_0_1_0_selects_the_same_kernel(profile):
 
 @pytest.mark.parametrize(
     "options",
-    [{"profile": "Mali"}, {"profile": []}, {"profile": "mali", "schedule": "cpu"}, {"without": ["image"]}],
+    [
+        {"profile": "Mali"},
+        {"profile": []},
+        {"profile": "mali", "schedule": "cpu"},
+        {"without": ["image"]},
+        {"half_arithmetic": True},
+        {"half_arithmetic": 1},
+    ],
     ids=json.dumps,
 )
 def test_bad_options_are_named(options):

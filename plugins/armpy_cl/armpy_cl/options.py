@@ -19,22 +19,25 @@ from armpy_cl.target import Target
 from armpy_cl.tuning import store
 from armpy_core import InputError
 
-_OPTIONS = ("device", "context", "schedule", "profile", "without", "matrix_units", "chains", "tuning")
+_SWITCHES = {"matrix_units": True, "half_arithmetic": False, "chains": True}
+_OPTIONS = ("device", "context", "schedule", "profile", "without", *_SWITCHES, "tuning")
 
 
 def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {', '.join(_OPTIONS)} and decline")
     context, schedule = options.get("context"), options.get("schedule")
-    matrix_units, tuning = options.get("matrix_units", True), options.get("tuning", True)
+    tuning = options.get("tuning", True)
     if context is not None and (not isinstance(context, cl.Context) or "device" in options):
         raise InputError("the option 'context' is a pyopencl.Context, and stands instead of 'device'")
     if schedule not in (None, "cpu", "gpu"):
         raise InputError(f"the option 'schedule' is 'cpu' or 'gpu', not {schedule!r}")
-    if not isinstance(matrix_units, bool):
-        raise InputError(f"the option 'matrix_units' is true or false, not {matrix_units!r}")
-    if not isinstance(chains := options.get("chains", True), bool):
-        raise InputError(f"the option 'chains' is true or false, not {chains!r}")
+    is_on = {name: options.get(name, default) for name, default in _SWITCHES.items()}
+    for name, value in is_on.items():
+        if not isinstance(value, bool):
+            raise InputError(f"the option {name!r} is true or false, not {value!r}")
+    if is_on["half_arithmetic"] and precision != "float16":
+        raise InputError("the option 'half_arithmetic' needs the precision float16")
     if not isinstance(tuning, bool | str | os.PathLike):
         raise InputError(f"the option 'tuning' is the path of a file, or false, not {tuning!r}")
     if (profile := options.get("profile")) is not None:
@@ -44,7 +47,7 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
             raise InputError("a profile is for the GPU schedule, but the option 'schedule' is 'cpu'")
         schedule = "gpu"
     without = _names_turned_off(options.get("without", ())) | (
-        {"matrix_units"} if not matrix_units else set()
+        {"matrix_units"} if not is_on["matrix_units"] else set()
     )
 
     hardware = open_hardware(options.get("device"), context)
@@ -62,7 +65,8 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
             half_storage=precision == "float16",
             profile=PROFILES[profile] if profile else target.profile,
             without=without,
-            chains=chains,
+            half_arithmetic=is_on["half_arithmetic"],
+            chains=is_on["chains"],
         ).with_tuned(tuned)
 
     return ClDevice(hardware, choose, tuning_file, limited(hardware, thread_limit))

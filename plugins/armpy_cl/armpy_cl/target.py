@@ -35,6 +35,7 @@ class Target:
     is_x86: bool = False
     has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False
+    half_arithmetic: bool = False  # It rounds more than the precision float16 allows by itself.
     profile: Profile = PROFILES["nvidia"]
     passes_probe: Callable[[str], bool] = lambda _: False
     without: frozenset[str] = frozenset()  # Features and variants that are turned off.

@@ -69,7 +69,7 @@ def _computes(form: _Form, p: Product, target: Target) -> bool:
         are_bytes = p.a.memory.dtype == np.uint8 and b.dtype == np.int8 and p.dtype == np.int32
         return are_bytes and b.is_constant and p.inner <= _LONGEST_DOT and p.is_aligned(4)
     if form.arithmetic == "halves" and not (
-        target.half_storage and p.dtype == np.float32 and b.is_constant and p.is_aligned(4)
+        target.half_arithmetic and p.dtype == np.float32 and b.is_constant and p.is_aligned(4)
     ):
         return False
     if form.weights == "images":
