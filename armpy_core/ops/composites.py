@@ -27,7 +27,8 @@ def _in_float32(decompose: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def widened(b: GraphBuilder, *inputs: Tensor, **attrs: Any) -> Tensor:
         if inputs[0].dtype != np.float16:
             return decompose(b, *inputs, **attrs)
-        return b.cast(decompose(b, *(b.cast(x, dtype=np.float32) for x in inputs), **attrs), dtype=np.float16)
+        wide = (x if x.dtype == np.bool_ else b.cast(x, dtype=np.float32) for x in inputs)
+        return b.cast(decompose(b, *wide, **attrs), dtype=np.float16)
 
     return widened
 
@@ -123,8 +124,16 @@ def _gelu(x: TensorInfo, *, approximate: bool = False) -> Inferred:
 def _attention_steps(
     b: GraphBuilder, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor, scale: float, nan_as_zero: bool
 ) -> Tensor:
+    return _weighted(b, _scores(b, q, k, mask, scale), v, nan_as_zero)
+
+
+def _scores(b: GraphBuilder, q: Tensor, k: Tensor, mask: tuple[Tensor, ...], scale: float) -> Tensor:
     scores = b.mul(b.matmul(q, b.transpose(k, perm=[*range(k.ndim - 2), -1, -2])), scale)
-    weights = b.softmax(b.add(scores, *mask) if mask else scores)
+    return b.add(scores, *mask) if mask else scores
+
+
+def _weighted(b: GraphBuilder, scores: Tensor, v: Tensor, nan_as_zero: bool) -> Tensor:
+    weights = b.softmax(scores)
     return b.matmul(b.where(b.equal(weights, weights), weights, 0) if nan_as_zero else weights, v)
 
 
@@ -142,6 +151,32 @@ def _attention(
     require(broadcast_shapes(scores, *(x.shape for x in mask)) == scores, "the mask does not fit")
     output = TensorInfo((*q.shape[:-1], v.shape[-1]), _same_floats(q, k, v, *mask).dtype)
     return output, {"scale": float(scale), "nan_as_zero": bool(nan_as_zero)}
+
+
+@_in_float32
+def _selective_attention_steps(b: GraphBuilder, *inputs: Tensor, scale: float, nan_as_zero: bool) -> Tensor:
+    q, k, v, keep, fill = inputs[:5]
+    return _weighted(b, b.where(keep, _scores(b, q, k, inputs[5:], scale), fill), v, nan_as_zero)
+
+
+@define("selective_attention", decompose=_selective_attention_steps, since=2)
+def _selective_attention(
+    q: TensorInfo,
+    k: TensorInfo,
+    v: TensorInfo,
+    keep: TensorInfo,
+    fill: TensorInfo,
+    *mask: TensorInfo,
+    scale: float,
+    nan_as_zero: bool = False,
+) -> Inferred:
+    """As `attention`, of the scores `where(keep, q @ k.mT * scale + mask, fill)`. No mask could stand for
+    that: it would let a NaN through, and weigh the keys of a row that keeps none unequally.
+    """
+    _attention(q, k, v, fill, scale=scale)
+    scores = (*q.shape[:-1], k.shape[-2])
+    require(keep.dtype == np.bool_ and broadcast_shapes(scores, keep.shape) == scores, "keep does not fit")
+    return _attention(q, k, v, *mask, scale=scale, nan_as_zero=nan_as_zero)
 
 
 def _require_fit(quantization: Quantization | None, stored: TensorInfo) -> None:

@@ -1,7 +1,16 @@
 """Rewrites that serve every backend."""
 
 from armpy_core.graph import Graph
-from armpy_core.passes import algebra, angles, broadcasts, composites, convolutions, integers, transposes
+from armpy_core.passes import (
+    algebra,
+    angles,
+    attention,
+    broadcasts,
+    composites,
+    convolutions,
+    integers,
+    transposes,
+)
 from armpy_core.passes.rewriter import rewrite
 
 # Transposes that only move axes of size 1 must sink with the rest before they become reshapes.
@@ -9,6 +18,7 @@ _PASSES = (
     (
         *algebra.RULES,
         *angles.RULES,
+        *attention.RULES,
         *broadcasts.RULES,
         *composites.RULES,
         integers.move_stored_values,

@@ -24,10 +24,10 @@ def _sink_through_operands(b: Rewriter, node: Node) -> Tensor | None:
     return b.broadcast(b.apply(node.op, *operands, **node.attrs), shape=node.output.shape)
 
 
-@rule("attention")
+@rule("attention", "selective_attention")
 def _smaller_mask(b: Rewriter, node: Node) -> Tensor | None:
     mask = tuple(_before_broadcast(b, x) for x in node.inputs[3:])
-    return None if mask == node.inputs[3:] else b.attention(*node.inputs[:3], *mask, **node.attrs)
+    return None if mask == node.inputs[3:] else b.apply(node.op, *node.inputs[:3], *mask, **node.attrs)
 
 
 @rule("bit_and")

@@ -3,11 +3,10 @@
 import math
 
 from armpy_core.graph import Node, Tensor
-from armpy_core.ops.registry import broadcast_shapes
 from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
 
 
-def _with_scalar(b: Rewriter, tensor: Tensor | None, op: str) -> tuple[Tensor | None, float]:
+def with_scalar(b: Rewriter, tensor: Tensor | None, op: str) -> tuple[Tensor | None, float]:
     """(x, c) if `tensor` is `x op c` for a number c; else (None, NaN). A division counts as a `mul`."""
     if node := b.made_by(tensor, op):
         for x, other in either_order(node.inputs):
@@ -21,7 +20,7 @@ def _with_scalar(b: Rewriter, tensor: Tensor | None, op: str) -> tuple[Tensor | 
 
 
 def _with_number(b: Rewriter, tensor: Tensor | None, op: str, number: float) -> Tensor | None:
-    x, value = _with_scalar(b, tensor, op)
+    x, value = with_scalar(b, tensor, op)
     return x if math.isclose(value, number, rel_tol=1e-6) else None
 
 
@@ -38,7 +37,7 @@ def _layer_norm(b: Rewriter, node: Node) -> Tensor | None:
         if not (difference and root):
             continue
         x, last_axis = difference.inputs[0], (centred.ndim - 1,)
-        variance, epsilon = _with_scalar(b, root.inputs[0], "add")
+        variance, epsilon = with_scalar(b, root.inputs[0], "add")
         squares, axes = _mean_of(b, variance)
         square = b.made_by(squares, "mul")
         is_variance = square and square.inputs == (centred, centred) and axes == last_axis
@@ -74,47 +73,4 @@ def _gelu(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-def _with_nan_as_zero(b: Rewriter, tensor: Tensor) -> Tensor | None:
-    """x, if `tensor` is `where(x != x, 0, x)`."""
-    where = b.made_by(tensor, "where")
-    differs = b.made_by(where.inputs[0], "logical_not") if where and scalar(where.inputs[1]) == 0 else None
-    equal = b.made_by(differs.inputs[0], "equal") if differs else None
-    if where and equal and equal.inputs == (x := where.inputs[2], x) and x.shape == tensor.shape:
-        return x
-    return None
-
-
-def _without_scale(b: Rewriter, tensor: Tensor) -> tuple[Tensor, float]:
-    """Exporters may scale queries and keys instead of scores."""
-    moved = b.made_by(tensor, "transpose")
-    x, scale = _with_scalar(b, moved.inputs[0] if moved else tensor, "mul")
-    if x is None or not math.isfinite(scale):
-        return tensor, 1
-    return b.transpose(x, **moved.attrs) if moved else x, scale
-
-
-@rule("matmul")
-def _attention(b: Rewriter, node: Node) -> Tensor | None:
-    weights, v = node.inputs
-    guarded = _with_nan_as_zero(b, weights)
-    softmax = b.made_by(guarded or weights, "softmax")
-    if not softmax or softmax.attrs["axis"] != softmax.output.ndim - 1:
-        return None
-    masked = b.made_by(softmax.inputs[0], "add")
-    for scaled, *mask in either_order(masked.inputs) if masked else [softmax.inputs]:
-        unscaled, scale = _with_scalar(b, scaled, "mul")
-        product = b.made_by(unscaled or scaled, "matmul")
-        if not product or broadcast_shapes(scaled.shape, *(x.shape for x in mask)) != scaled.shape:
-            continue
-        q, keys = product.inputs
-        # The builder would take an attention of constants apart again, and this rule join it, without end.
-        varies = not all(x.is_constant for x in (q, keys, v, *mask))
-        if varies and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]:
-            q, q_scale = _without_scale(b, q)
-            k, k_scale = _without_scale(b, b.transpose(keys, perm=[*range(keys.ndim - 2), -1, -2]))
-            scale = (scale if unscaled else 1) * q_scale * k_scale
-            return b.attention(q, k, v, *mask, scale=scale, nan_as_zero=bool(guarded))
-    return None
-
-
-RULES = (_layer_norm, _gelu, _attention)
+RULES = (_layer_norm, _gelu)

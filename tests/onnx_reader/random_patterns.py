@@ -58,6 +58,9 @@ class RandomPatterns(RandomGraph):
         if self._pick(True, False):
             mask = self._noise(*self._pick(square[3:], square[2:], (shape[0], 1, 1, shape[2])))
             scores = self._either_way("Add", scores, np.where(mask > 0.5, np.float32(-30), mask))
+        if self._pick(True, False, False):
+            choices = [scores, np.float32(self._pick(-3, -1e9))][:: self._pick(1, -1)]
+            scores = self._node("Where", square, self._noise(*square[2:]) > 0, *choices)
         weights = self._node("Softmax", square, scores, axis=self._or_rarely(3, 2))
         if self._pick(True, False):
             is_nan = self._node("IsNaN", square, weights)

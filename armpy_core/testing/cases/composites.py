@@ -96,6 +96,14 @@ def _attentions() -> Iterator[Case]:
     for label, nan_as_zero in (("masked-rows", False), ("masked-rows-as-zero", True)):
         mask = Data((70, 70), fill=exactly(blind))
         yield single("attention", x, x, x, mask, label=label, scale=0.25, nan_as_zero=nan_as_zero)
+    # Every third query keeps no key, and no query keeps the key whose score is NaN.
+    kept, spoilt = np.tril(np.ones((70, 70), bool)), np.zeros(70)
+    kept[::3], kept[:, 5], spoilt[5] = False, False, np.nan
+    keep, fill = Data((70, 70), "bool", exactly(kept)), Data((), fill=exactly(-9), constant=True)
+    yield single("selective_attention", x, x, x, keep, fill, Data((70,), fill=exactly(spoilt)), scale=0.25)
+    for dtype in FLOATS:
+        x, by_key = Data((2, 2, 70, 16), dtype), (2, 1, 1, 70)
+        yield single("selective_attention", x, x, x, Data(by_key, "bool"), Data(by_key, dtype), scale=0.25)
 
 
 def _quantizations() -> Iterator[Case]:

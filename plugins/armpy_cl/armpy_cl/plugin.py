@@ -58,7 +58,7 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
         return blocks.obstacle(node) or True
     if node.op in ("softmax", "layer_norm") and reductions.has_overlong_rows(node, device.target):
         return "its rows are too long for one work-group each"
-    return (node.op == "attention" and attention.obstacle(node, device.target)) or True
+    return (node.op in attention.OPS and attention.obstacle(node, device.target)) or True
 
 
 @hookimpl

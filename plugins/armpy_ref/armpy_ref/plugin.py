@@ -93,7 +93,7 @@ def armpy_supports(node: Node) -> Literal[True] | str:
 def armpy_rewrite(graph: Graph) -> Graph:
     """NumPy reads a transposed view as it is, so a heavy node takes in the transposes before it."""
     fused = []
-    for node in (node for node in graph.nodes if node.op in _HEAVY or node.op == "attention"):
+    for node in (node for node in graph.nodes if node.op in _HEAVY or node.op.endswith("attention")):
         producers = [graph.producer(x) for x in dict.fromkeys(node.inputs) if graph.sole_consumer(x)]
         if transposes := [each for each in producers if each and each.op == "transpose"]:
             fused.append(fuse(f"transposed_{node.op}", [*transposes, node]))

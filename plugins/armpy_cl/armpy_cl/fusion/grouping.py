@@ -10,7 +10,7 @@ import heapq
 from dataclasses import replace
 
 from armpy_cl.codegen.views import VIEW_OPS, identity, view_of
-from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS
+from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
 from armpy_cl.kernels.maps import MOST_PARTS
 from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size, typical_size
@@ -22,7 +22,7 @@ _MOST_OPERANDS = 12
 _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
 # A product packs its second operand first.
 _READ_ONCE = ("concat", "pad", "matmul", "conv2d", "block_matmul", "append")
-_READ_OFTEN = ("attention", "top_k")
+_READ_OFTEN = (*attention.OPS, "top_k")
 _FEW_CHANNELS = 4
 
 
@@ -63,7 +63,7 @@ def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: 
         return [anchor]
     after = graph.sole_consumer(anchor.output)
     if (
-        anchor.op == "attention"
+        anchor.op in attention.OPS
         and after
         and after.op == "transpose"
         and after.attrs["perm"][-1] == after.output.ndim - 1

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from armpy_cl.kernels import ANCHORS
+from armpy_cl.kernels import ANCHORS, attention
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Node, Tensor, fuse
 
 # What others read or write may be squares, logits or masks, which leave the range of float16.
-_TOLERANT = frozenset({"conv2d", "matmul", "max_pool2d", "sum_pool2d", "attention", "layer_norm"})
+_TOLERANT = frozenset({"conv2d", "matmul", "max_pool2d", "sum_pool2d", *attention.OPS, "layer_norm"})
 
 
 def store_in_half(graph: Graph) -> Graph:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from armpy_cl.codegen.views import VIEW_OPS
+from armpy_cl.kernels import attention
 from armpy_core import Graph, GraphBuilder, TensorInfo
 from armpy_core.backend import Node, Tensor
 
@@ -29,7 +30,7 @@ def _families(graph: Graph) -> Iterator[list[_Sibling]]:
     """The projections before each attention, and the narrow convolutions that lead only to others."""
     narrow = []
     for node in graph.nodes:
-        if node.op == "attention":
+        if node.op in attention.OPS:
             yield from _alike(_sibling(graph, x, "matmul") for x in dict.fromkeys(node.inputs[:3]))
         elif node.op == "conv2d" and node.inputs[0].shape[3] < _NARROW:
             narrow.append(_sibling(graph, node.inputs[0], "conv2d"))

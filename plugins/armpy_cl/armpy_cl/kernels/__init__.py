@@ -35,7 +35,7 @@ ANCHORS: dict[str, Callable[[Region, Target], list[Launch]]] = {
     "matmul": matmul.plan,
     "block_matmul": blocks.plan,
     "conv2d": convolution.plan,
-    "attention": attention.plan,
+    **dict.fromkeys(attention.OPS, attention.plan),
     "append": maps.plan_append,
     "scatter": scans.plan_scatter,
     **dict.fromkeys(("max_pool2d", "sum_pool2d"), windows.plan),

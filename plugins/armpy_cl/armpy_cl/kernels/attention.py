@@ -16,6 +16,7 @@ from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Node, typical_size
 
+OPS = ("attention", "selective_attention")
 _DEEPEST = 128
 _TEAM = 8  # Work-items that share queries.
 _MMA_THREADS = 128
@@ -92,7 +93,7 @@ def _kernel(
 ) -> tuple[Kernel, dict[str, Any]]:
     """With the functions and the settings that all the templates have."""
     region, node = problem.region, problem.region.anchor
-    q, k, v, *mask = node.inputs
+    (q, k, v), selects = node.inputs[:3], node.op == "selective_attention"
     (heads, queries, keys), (depth, value_depth) = problem.sizes, problem.depths
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
@@ -100,7 +101,10 @@ def _kernel(
     for name, x in (("query", q), ("key", k), ("value_at", v)):
         kernel.reader(name, x, {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}, lanes)
     mask_kind = ""
-    for x in mask:
+    for name, x in zip(("keep", "fill") * selects, node.inputs[3:], strict=False):
+        index = broadcast_view(x.shape, (*q.shape[:-2], queries, keys))
+        kernel.reader(name, x, {"z": heads, "row": queries, "col": keys}, 1, index)
+    for x in node.inputs[5 if selects else 3 :]:
         mask_kind = "by key" if x.shape[-2:-1] in ((), (1,)) else "by query and key"
         rows = 1 if mask_kind == "by key" else queries
         index = broadcast_view(x.shape, (*q.shape[:-2], rows, keys))
@@ -112,6 +116,7 @@ def _kernel(
         "depth": depth,
         "value_depth": value_depth,
         "mask": mask_kind,
+        "selects": selects,
         "nan_as_zero": node.attrs["nan_as_zero"],
     }
     return kernel, settings

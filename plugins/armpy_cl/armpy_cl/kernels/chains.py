@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Memory, Packed, Source, Zeros
+from armpy_cl.kernels import attention
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target, ceil_div
 from armpy_core import GraphBuilder, TensorInfo
@@ -29,7 +30,7 @@ _ALIGNMENT = 128  # That of the widest vector.
 _MOST_COPIED_BYTES = 16 << 10
 _HEADER_INTS = 4
 # Their GPU kernels need local memory.
-_IN_CPU_FORM = ("matmul", "conv2d", "attention", "rnn", "gru", "lstm")
+_IN_CPU_FORM = ("matmul", "conv2d", *attention.OPS, "rnn", "gru", "lstm")
 
 
 def threads_of(target: Target) -> int:

@@ -3,7 +3,7 @@
 import math
 
 from armpy_cl.codegen.region import Region
-from armpy_cl.kernels import recurrent
+from armpy_cl.kernels import attention, recurrent
 from armpy_core.backend import Node
 
 WORK_PER_ELEMENT = 4
@@ -26,7 +26,7 @@ def products_of(node: Node) -> int:
         return y.size * x.shape[-1]
     if node.op == "conv2d":
         return y.size * math.prod(last.shape[1:])
-    if node.op == "attention":
+    if node.op in attention.OPS:
         return (x.size + y.size) * node.inputs[1].shape[-2]
     if node.op in recurrent.GATES:
         return x.size * (y.shape[-1] + _WORK_PER_GATE)
