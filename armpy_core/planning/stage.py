@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -100,8 +101,13 @@ class Stage:
         numbers = tuple(
             [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
         )
-        sizes = Sizes([(size, n) for size, n in zip(pattern, numbers, strict=True) if isinstance(size, Size)])
+        sizes = Sizes([(size, numbers[place]) for size, place in self._variables.items()])
         return sizes if sizes[pattern] == numbers and self.space.admits(sizes) else None
+
+    @cached_property
+    def _variables(self) -> dict[int, int]:
+        """Each with a place that it has in the pattern."""
+        return {size: place for place, size in enumerate(self.pattern) if isinstance(size, Size)}
 
 
 def layout_of(arrivals: Sequence[Arrival]) -> list[Any]:

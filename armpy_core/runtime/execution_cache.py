@@ -92,7 +92,8 @@ class ExecutionCache:
         self.keep_only(())
 
     def _fitting(self, point: Point, arrivals: Sequence[Arrival]) -> Ready | None:
-        for stage, execution in self._by_stage.items():
+        """The latest first: a decoder's steps all have the same."""
+        for stage, execution in sorted(self._by_stage.items(), key=lambda item: -item[1].last_used):
             sizes = stage.sizes_for(arrivals) if stage.point is point else None
             if sizes is not None and execution.holds(sizes):
                 return stage, execution, sizes

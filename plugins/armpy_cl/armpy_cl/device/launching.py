@@ -97,12 +97,14 @@ class Launcher:
         slices = None if is_fixed(self._slices_wanted) else self._slices_wanted
 
         def resize(sizes: Sizes) -> None:
+            if rounds is not None:
+                self._rounds = sizes[rounds]
+                if not self._rounds:
+                    return
             into[:] = sizes[extents]
             pack(*sizes[ints])
             if ints and (status := set_numbers()):
                 check(status)
-            if rounds is not None:
-                self._rounds = sizes[rounds]
             if slices is not None:
                 self._slices = sizes[slices]
 
@@ -122,7 +124,7 @@ class Launcher:
         enqueue = partial(_enqueue, queue, *self._launch, None)
         if self._is_repeated:
             flush = flusher(queue) if flushes else int
-            return lambda: max((enqueue() or flush() for _ in self._each_round()), key=abs, default=0)
+            return lambda: self._rounds and max((enqueue() or flush() for _ in self._each_round()), key=abs)
         if not same_size(self._slices_wanted, 1):
             return lambda: enqueue() if self._slices <= 1 else self._enqueue_slices(queue)
         return enqueue

@@ -12,17 +12,18 @@ from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import broadcast_view
 from armpy_cl.kernels.attention import place_in_output
 from armpy_cl.kernels.variants import Family, Variant
-from armpy_cl.sizes import is_fixed, smaller
+from armpy_cl.sizes import is_fixed, larger, smaller
 from armpy_cl.target import Target, ceil_div
 from armpy_core import TensorInfo
 from armpy_core.backend import Node, Tensor, same_size
 
 _MOST_QUERIES = 8
 _FEWEST_FIXED_KEYS = 128
+_MOST_SPLITS = 32  # So that the memory between the two launches need not grow with the cache.
 
 
 class Split(NamedTuple):
-    """A work-group of `threads` has `span` keys."""
+    """A work-group of `threads` has `span` keys, or more of a very long cache."""
 
     threads: int
     span: int
@@ -72,8 +73,13 @@ def _plan(problem: Decoding, target: Target, split: Split) -> list[Launch]:
     q, k, v, *mask = node.inputs
     heads, keys = math.prod(q.shape[:-2]), k.shape[-2]
     lanes = math.gcd(depth, value_depth, target.vector_bytes // 4) if target.cpu_schedule else 4
-    splits = ceil_div(keys, split.span)
-    parts = Tensor(TensorInfo((heads, splits, queries, value_depth + 2), np.float32))
+    span = larger(split.span, ceil_div(keys, _MOST_SPLITS))
+    splits = ceil_div(keys, span)
+    parts = Tensor(
+        TensorInfo(
+            (heads, splits if is_fixed(splits) else _MOST_SPLITS, queries, value_depth + 2), np.float32
+        )
+    )
     settings = {"queries": queries, "value_depth": value_depth, "lanes": lanes}
     settings["nan_as_zero"] = node.attrs["nan_as_zero"]
 
@@ -88,7 +94,7 @@ def _plan(problem: Decoding, target: Target, split: Split) -> list[Launch]:
         return kernel
 
     kernel = finishing_kernel()
-    kernel.sizes(keys=keys, span=split.span)
+    kernel.sizes(keys=keys, span=span)
     kernel.scalar(np.array(node.attrs["scale"], np.float32), "scale")
     kernel.helper("exp", ctype(np.float32, lanes))
     for i, append in enumerate(problem.appends):
