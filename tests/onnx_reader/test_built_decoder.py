@@ -1,7 +1,9 @@
 """A language model as the builder of onnxruntime-genai writes it, against ONNX Runtime."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -39,26 +41,42 @@ def in_floats(path):
     return model
 
 
-def greedy_logits(step, inputs):
+def greedy_logits(step):
     ids, length, found = np.array([PROMPT]), 0, []
-    past = {name: np.zeros((1, 3, 0, 64), np.float32) for name in inputs if name.startswith("past")}
     for _ in range(32):
         length += ids.size
-        results = step({"input_ids": ids, "attention_mask": np.ones((1, length), np.int64), **past})
-        past = {name: results[name.replace("past_key_values", "present")] for name in past}
-        found.append(results["logits"][0, -1])
+        found.append(step({"input_ids": ids, "attention_mask": np.ones((1, length), np.int64)})[0, -1])
         ids = found[-1].argmax().reshape(1, 1)
     return np.array(found)
 
 
+def ours_and_theirs(model, backend):
+    oracle = session(model)
+    with armpy.load(model, backends=[backend]) as net:
+        state = {x: x.replace("past_key_values", "present") for x in net.inputs if x.startswith("past")}
+        past = {name: np.zeros((1, 3, 0, 64), net.inputs[name].dtype) for name in state}
+        with net.stream(state) as stream:
+            ours = greedy_logits(lambda feeds: stream.run(feeds)["logits"])
+
+    def step(feeds):
+        logits, *present = oracle.run(["logits", *state.values()], feeds | past)
+        past.update(zip(state, present, strict=True))
+        return logits
+
+    return ours, greedy_logits(step)
+
+
 @pytest.mark.rotating(2)
 def test_four_bit_smollm2_gives_the_same_32_tokens(smollm2, backend):
-    oracle = session(in_floats(smollm2))
-    names = [output.name for output in oracle.get_outputs()]
-    with armpy.load(smollm2, backends=[backend]) as net:
-        ours = greedy_logits(net.run, net.inputs)
-        theirs = greedy_logits(
-            lambda feeds: dict(zip(names, oracle.run(None, feeds), strict=True)), net.inputs
-        )
+    ours, theirs = ours_and_theirs(in_floats(smollm2), backend)
     assert ours.argmax(1).tolist() == theirs.argmax(1).tolist()
     assert_close([ours], [theirs], 1e-4)
+
+
+def test_the_example_chats(smollm2):
+    """With the file as it was built, so activations may have 8 bits."""
+    example = Path(__file__).parents[2] / "examples" / "chat.py"
+    questions = "What is the capital of France?\nAnd of Italy?\n"
+    command = [sys.executable, example, smollm2.parent, "--tokens", "12"]
+    printed = subprocess.check_output(command, input=questions, text=True)
+    assert re.search(r"Paris.*\d+ a second.*Rome", printed, re.DOTALL)
