@@ -11,6 +11,7 @@ from armpy_core.passes import (
     integers,
     transposes,
 )
+from armpy_core.passes.labels import without_labelling
 from armpy_core.passes.rewriter import rewrite
 
 # Transposes that only move axes of size 1 must sink with the rest before they become reshapes.
@@ -31,4 +32,4 @@ _PASSES = (
 def simplify(graph: Graph) -> Graph:
     for rules in _PASSES:
         graph = rewrite(graph, rules)
-    return graph
+    return without_labelling(graph)

@@ -8,7 +8,7 @@ from quantized.backends import Resizes, TakesAll, run_whole
 from tflite_reader.cases import CASES
 from tflite_reader.cases.draw import Draw, like
 from tflite_reader.oracle import assert_agree, run_litert
-from tflite_reader.writer import Op, Table, feeds, write
+from tflite_reader.writer import Op, Table, feeds, ints, write
 
 import armpy_core as armpy
 from armpy_core.tools import compare
@@ -64,6 +64,19 @@ def test_networks_that_split_their_layers_are_compared_inside_them(models):
     with armpy.load(path, [TakesAll(api_version=1)]) as net, armpy.load(path, ["ref"]) as reference:
         comparison = compare(net, reference)
     assert comparison.agree and comparison.tensors_compared > 200
+
+
+@pytest.mark.parametrize(("kind", "op"), [("REDUCE_MAX", "reduce_max"), ("MAXIMUM", "maximum")])
+def test_nothing_lies_between_an_operator_on_bytes_and_the_next_layer(kind, op):
+    draw = Draw(0)
+    x, is_reduction = draw.input("int8", (2, 3, 4, 5)), kind == "REDUCE_MAX"
+    operands = [x, ints([1, 2]) if is_reduction else draw.beside(x, x.shape)]
+    first = Op(kind, operands, [like(x)], Table("ReducerOptions") if is_reduction else None)
+    model = write(first, Op("RELU", first.outputs, [draw.output("int8")]))
+    inputs = list(feeds(first).values())
+    results, ops = run_whole(model, inputs)
+    assert ops == [op, "quantized_activation"]
+    assert_agree(results, run_litert(model, inputs))
 
 
 def test_a_padded_average_pool_serves_many_sizes_with_one_plan():
