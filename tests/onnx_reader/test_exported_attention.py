@@ -1,6 +1,7 @@
 """Attention is recovered from the ways in which people write it, through both of PyTorch's exporters."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
@@ -106,9 +107,14 @@ FAMILIES = {
 
 @pytest.mark.sweep
 @pytest.mark.rotating(8)
-@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
-@pytest.mark.parametrize("implementation", ["eager", None])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "implementation", "exporter"),
+    [
+        case
+        for case in product(FAMILIES, ["eager", None], ["torchscript", "dynamo"])
+        if case != ("t5", None, "dynamo")  # PyTorch cannot export that.
+    ],
+)
 def test_transformers(family, implementation, exporter, tmp_path):
     config = transformers.AutoConfig.for_model(family, **SMALL, **FAMILIES[family], use_cache=False)
     model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
