@@ -48,6 +48,23 @@ def whisper_encoder() -> Path:
     return _exported("openai/whisper-tiny", "WhisperModel", "encoder", (1, 80, 3000))
 
 
+def untrained(name: str) -> Path:
+    """One of networks.py, for a machine that cannot download the real one."""
+    if not (path := _cache() / f"untrained-{name}.onnx").exists():
+        import networks
+
+        feeds, draft = networks.inputs(name, 2), path.with_suffix(".part")
+        axes = {key: {0: "batch", 1: "length"} if x.ndim == 2 else {0: "batch"} for key, x in feeds.items()}
+        networks.export(networks.module(name), feeds, draft, dynamic_axes=axes)
+        draft.replace(path)
+    return path
+
+
+def ids_and_mask(length: int) -> Feeds:
+    """For the untrained MiniLM."""
+    return dict(zip(("ids", "mask"), tokens(1, length).values(), strict=False))
+
+
 def tokens(batch: int, length: int) -> Feeds:
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}

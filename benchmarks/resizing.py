@@ -3,15 +3,11 @@
 ARMPY_TEST_MODELS=FOLDER python benchmarks/resizing.py [PART OF A ROW'S NAME ...]
 """
 
-import atexit
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from pathlib import Path
-from shutil import rmtree
-from tempfile import mkdtemp
 
 import numpy as np
 import peers
@@ -40,27 +36,10 @@ def image(number: int) -> Feeds:
     return {"input": 255 * models.noise("", 1, 3, 32 * (6 + number % 9), 32 * (6 + number // 9))[""]}
 
 
-@cache
-def untrained_minilm() -> Path:
-    """For a machine that cannot download the real one."""
-    import networks
-
-    path, feeds = Path(mkdtemp(), "minilm.onnx"), networks.inputs("minilm", 2)
-    atexit.register(rmtree, path.parent)
-    networks.export(
-        networks.module("minilm"), feeds, path, dynamic_axes={x: {0: "batch", 1: "length"} for x in feeds}
-    )
-    return path
-
-
-def ids_and_mask(length: int) -> Feeds:
-    return dict(zip(("ids", "mask"), models.tokens(1, length).values(), strict=False))
-
-
 # The file, the inputs for a number, and the numbers.
 NEW_SIZES: dict[str, tuple[Callable[[], Path], Callable[[int], Feeds], Iterable[int]]] = {
     "MiniLM, 8 to 128 tokens": (models.minilm, lambda length: models.tokens(1, length), range(8, 129)),
-    "Untrained, as MiniLM": (untrained_minilm, ids_and_mask, range(8, 129)),
+    "Untrained, as MiniLM": (lambda: models.untrained("minilm"), models.ids_and_mask, range(8, 129)),
     "PLCMOS, 200 to 600 frames": (models.plcmos, spectrogram, range(200, 600, 6)),
     "Piper, 30 to 120 phonemes": (models.piper, sentence, range(30, 120, 3)),
     "YuNet, 192 to 448 pixels": (lambda: models.shared("yunet_n_dynamic.onnx"), image, range(81)),

@@ -82,8 +82,10 @@ def starts(caches: str) -> None:
         "Piper": lambda: (models.piper(), models.phonemes(60)),
         "ResNet-50": lambda: (models.resnet50(), models.noise("x", 1, 3, 224, 224)),
         "YuNet": lambda: (models.shared("yunet_n_dynamic.onnx"), models.noise("input", 1, 3, 320, 320)),
+        "Untrained MiniLM": lambda: (models.untrained("minilm"), models.ids_and_mask(128)),
+        "Untrained ResNet-50": lambda: (models.untrained("resnet50"), models.noise("x", 1, 3, 224, 224)),
     }
-    for name in os.environ.get("MODELS", ",".join(cases)).split(","):
+    for name in os.environ.get("MODELS", "MiniLM,Piper,ResNet-50,YuNet").split(","):
         path, feeds = cases[name]()
         saved = Path(caches, "model.armpy")
         with armpy.load(path, ["cl"], {"cl": {"device": DEVICE}}) as net:
