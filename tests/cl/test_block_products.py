@@ -51,6 +51,17 @@ def test_several_rows(rows, schedule, normal):
     assert_as_ref(gated(rows), normal(1, rows, 96), schedule)
 
 
+@pytest.mark.parametrize(
+    "case",
+    ["2x35x45,", *(pytest.param(x, marks=pytest.mark.sweep) for x in ["2x35x96,", "2x35x64,", "2x35x256,"])],
+)
+@pytest.mark.rotating(3)
+def test_a_profile_that_shuns_local_memory(case, sources_used):
+    report = check("cl", {"profile": "adreno"}, keywords=[f"block_matmul/*/{case}"])
+    assert report.ok, str(report)
+    assert "blocks_registers" in [source.template for source in sources_used]
+
+
 @pytest.mark.sweep
 @pytest.mark.rotating(6)
 @pytest.mark.parametrize("rank", [1, 2, 5])

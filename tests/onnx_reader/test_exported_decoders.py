@@ -6,7 +6,7 @@ from onnx_reader.oracle import assert_close, noise
 
 import armpy_core as armpy
 
-pytestmark = [pytest.mark.sweep, pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.sweep
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

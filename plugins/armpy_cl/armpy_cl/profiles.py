@@ -23,7 +23,7 @@ class Profile(NamedTuple):
         return self.sums <= 16
 
 
-_IN_REGISTERS = {"window": ("lines",), "attention": ("registers",)}
+_IN_REGISTERS = {"window": ("lines",), "attention": ("registers",), "block product": ("by_row", "registers")}
 
 PROFILES = {
     profile.name: profile

@@ -37,6 +37,13 @@ class Tile(NamedTuple):
         return self.tile_rows // self.item_rows * self.tile_cols // 4
 
 
+class Piece(NamedTuple):
+    """As templates/blocks_registers.cl.j2 explains them."""
+
+    item_rows: int
+    item_cols: int
+
+
 class MmaTile(NamedTuple):
     """As templates/blocks_mma.cl.j2 explains them."""
 
@@ -97,6 +104,23 @@ def _plan_in_tiles(p: BlockProduct, target: Target, tile: Tile) -> list[Launch]:
     return [rows, kernel.launch("blocks_tiles", groups, tile.threads, **settings, **tile._asdict())]
 
 
+def _pieces(p: BlockProduct, target: Target) -> list[Piece]:
+    """Unpacking a weight costs as much as three products with it, so tall pieces come first."""
+    pieces = map(Piece._make, [(8, 4), (8, 2), (4, 4), (4, 2), (4, 1)])
+    # Each row also holds four values of x.
+    return sorted(pieces, key=lambda x: x.item_rows * (x.item_cols + 4) > 1.5 * target.profile.sums)
+
+
+def _plan_in_registers(p: BlockProduct, target: Target, piece: Piece) -> list[Launch]:
+    (kernel, settings), threads = p.kernel(out_lanes=1), target.group_size(target.profile.threads)
+    groups = (
+        ceil_div(ceil_div(p.panels, piece.item_cols) * PANEL, threads),
+        ceil_div(p.rows, piece.item_rows),
+    )
+    rows = _write_rows(p, kernel, target, halves=False)
+    return [rows, kernel.launch("blocks_registers", groups, threads, **settings, **piece._asdict())]
+
+
 def _mma_tiles(p: BlockProduct, target: Target) -> list[MmaTile]:
     in_halves = p.node.attrs["activation_bits"] <= 16 or target.half_storage
     if not in_halves or (p.bits, p.unit) != (4, 32):
@@ -135,4 +159,5 @@ VARIANTS: tuple[Variant[BlockProduct], ...] = (
     Variant("by_row", _vectors, _plan_by_row),
     Variant("matrix_units", _mma_tiles, _plan_on_matrix_units, needs=("matrix_units",)),
     Variant("tiles", _tiles, _plan_in_tiles),
+    Variant("registers", _pieces, _plan_in_registers),
 )
