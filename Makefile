@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 TESTS ?= tests
+# Empty it to leave the emulated sample out of `make sweep`.
+EMULATE ?= $(filter tests,$(TESTS))
 
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
@@ -18,6 +20,7 @@ test: $(VENV)/test.group
 
 sweep: $(VENV)/test.group
 	$(PYTEST) -m sweep $(PYTEST_FLAGS) $(TESTS)
+	$(if $(EMULATE),PIP=$(abspath $(BIN))/pip tests/aarch64/run $(VENV)/aarch64)
 
 lint: $(VENV)/test.group
 	$(BIN)/ruff check .

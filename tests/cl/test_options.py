@@ -44,6 +44,19 @@ def test_an_emulator_or_an_old_driver_is_taken_only_by_name(machine):
     assert drivers.matching("fpga") == machine[1:]
 
 
+@pytest.mark.parametrize(
+    ("processor", "named", "unnamed"),
+    [("x86_64", "pip install", "apt"), ("aarch64", "pocl-opencl-icd", "pip")],
+)
+def test_without_a_driver_one_package_is_named(processor, named, unnamed, monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", list)
+    monkeypatch.setattr("platform.machine", lambda: processor)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    with pytest.raises(armpy.BackendError, match=named) as raised:
+        drivers.devices()
+    assert unnamed not in str(raised.value)
+
+
 def test_the_next_device_is_tried_if_one_fails(monkeypatch):
     working, broken, opened = drivers.matching(None)[0], object(), hardware._open
 

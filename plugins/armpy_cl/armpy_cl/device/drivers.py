@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
+import platform as host
 import re
+import shutil
 
 import pyopencl as cl
 
 from armpy_cl.device import pocl
 from armpy_core import BackendError, InputError
-
-_CURE = (
-    'Install your GPU\'s OpenCL driver, or a CPU driver: `pip install "armpy-cl[pocl]"` on x86-64 Linux, '
-    "or the system package pocl-opencl-icd."
-)
 
 
 def devices() -> list[cl.Device]:
@@ -24,14 +21,14 @@ def devices() -> list[cl.Device]:
     except cl.Error:
         platforms = []
     if not platforms:
-        raise BackendError(f"there is no OpenCL driver: no .icd file names one that loads. {_CURE}")
+        raise BackendError(f"there is no OpenCL driver: no .icd file names one that loads. {_cure()}")
     found = [device for platform in platforms for device in _devices_of(platform)]
     if not found:
         names = ", ".join(platform.name for platform in platforms)
         hint = " Mesa's Rusticl also needs RUSTICL_ENABLE set to a driver's name." * (
             "rusticl" in names.lower()
         )
-        raise BackendError(f"no OpenCL platform has a device (platforms: {names}). {_CURE}{hint}")
+        raise BackendError(f"no OpenCL platform has a device (platforms: {names}). {_cure()}{hint}")
     return sorted(found, key=_merit, reverse=True)
 
 
@@ -71,6 +68,17 @@ def compiler_version(device: cl.Device) -> str:
     """What a binary depends on, beside the device's description."""
     variables = ("POCL_EXTRA_BUILD_FLAGS", "POCL_KERNELLIB_NAME", "POCL_LLVM_CPU_NAME")
     return " ".join([device.platform.version, device.version, *(os.environ.get(x, "") for x in variables)])
+
+
+def _cure() -> str:
+    """It names one package, which exists for this machine."""
+    if host.system() != "Linux":
+        return "Install your GPU's OpenCL driver."
+    if host.machine() == "x86_64":
+        package = '`pip install "armpy-cl[pocl]"`'
+    else:
+        package = "`apt install pocl-opencl-icd`" if shutil.which("apt") else "the system's package pocl"
+    return f"Install your GPU's OpenCL driver, or one for the CPU: {package}."
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:

@@ -27,7 +27,7 @@ EXTENSIONS = {
     "dot_qcom": ("cl_qcom_dot_product8",),
     "dot_amd": ("cl_amd_device_attribute_query",),
 }
-FEATURES = (*EXTENSIONS, "matrix_units")
+FEATURES = (*EXTENSIONS, "matrix_units", "sdot")
 
 _ITEMS = 16
 
@@ -39,6 +39,8 @@ def obstacle(device: ClDevice, feature: str) -> str:
     hardware = device.hardware
     if feature == "matrix_units":
         return "" if hardware.has_matrix_units else "the device has none that pass their probe"
+    if feature == "sdot":
+        return "" if hardware.has_sdot_for(device) else "the device is no Arm processor that passes its probe"
     if missing := [name for name in EXTENSIONS[feature] if name not in hardware.extensions]:
         return f"the device has no {missing[0]}"
     if feature == "images" and not hardware.device.image_support:

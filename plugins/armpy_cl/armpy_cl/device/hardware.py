@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 import threading
 import warnings
 from contextlib import suppress
@@ -28,6 +29,7 @@ PAGE = 4096
 
 # The bytes and the number of vector registers, by the name of a kernel in probe.cl.
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "sse2": (16, 16), "neon": (16, 32)}
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 class Sharing(NamedTuple):
@@ -54,6 +56,7 @@ class Hardware:
         self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
         self.most_argument_bytes: int = device.max_parameter_size
         self.programs = Programs(device, context)
+        self._has_sdot: bool | None = None
 
     def prepare_probes(self, store: Device) -> None:
         """So that they come from a network's store, or go there. Without this, they are built when needed."""
@@ -75,9 +78,11 @@ class Hardware:
     @cached_property
     def target(self) -> Target:
         device, unit = self.device, self._vector_unit
+        # Intel's runtime compiles for the processor at hand, but defines no macros for it.
+        is_wide = self.is_cpu and "Intel" in device.platform.vendor and device.native_vector_width_float == 16
         return Target(
             self.is_cpu,
-            *(_VECTOR_UNITS[unit] if unit else (32, 16)),
+            *_VECTOR_UNITS[unit or ("avx512" if is_wide else "avx2")],
             compute_units=device.max_compute_units,
             largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
@@ -172,6 +177,20 @@ class Hardware:
             return False
         return self.has_vnni
 
+    def has_sdot_for(self, store: Device) -> bool:
+        """Whether this is an Arm processor whose dot product of signed bytes compiles and is right."""
+        if self._has_sdot is None:
+            self._has_sdot = False
+            if self._vector_unit == "neon" and _linux_reports_sdot():
+                with suppress(cl.Error, BackendError):
+                    self._probe("probe_sdot", store)
+                    given = (np.arange(48) * 73).astype(np.int8).reshape(3, 4, 4)
+                    sums = self._answer("probe_sdot", "probe", given, 1)[0].view(np.int32) - given[0].view(
+                        np.int32
+                    )
+                    self._has_sdot = np.array_equal(sums[:, 0], (given[1].astype(np.int32) * given[2]).sum(1))
+        return self._has_sdot
+
     def _answer(self, file: str, kernel: str, values: Array, group_size: int) -> Array:
         """What one work-group of a probe leaves in a copy of `values`."""
         queue, result = cl.CommandQueue(self.context, self.device), np.empty_like(values)
@@ -222,6 +241,13 @@ class Hardware:
     def _is_from_ampere_on(self) -> bool:
         device = self.device
         return "cl_nv_device_attribute_query" in device.extensions and device.compute_capability_major_nv >= 8
+
+
+def _linux_reports_sdot() -> bool:
+    """Without it, the probe would end the process."""
+    return sys.platform == "linux" and bool(
+        ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP
+    )
 
 
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}

@@ -34,7 +34,7 @@ def store_in_bytes(graph: Graph, target: Target) -> Graph:
 
 def _multiplies_bytes(target: Target) -> bool:
     if target.cpu_schedule:
-        return target.has_vnni()
+        return target.has_vnni() or target.has("sdot")
     preferred = takewhile(DOTS.__contains__, PRODUCTS.preferred(np.dtype(np.int32), target))
     return any(all(map(target.has, variant.needs)) for variant in preferred)
 

@@ -37,7 +37,8 @@ def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
     width = tile.vectors * t.lanes
     panels, few_channels = ceil_div(p.columns, width), bool(p.window) and p.channels <= _FEW_CHANNELS
     shorts = target.multiplies_shorts(p.a.memory, p.b.tensor, p.dtype, t.lanes)
-    together = _together(p, target) if shorts else 1
+    sdot = t.lanes == 4 and _is_of_bytes(p) and target.has("sdot")
+    together = 4 if sdot else _together(p, target) if shorts else 1
     panel_size = p.inner // together * width
 
     kernel, launches = p.kernel(t.lanes, shapes_compiled_in=few_channels), []
@@ -74,6 +75,7 @@ def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
             groups,
             t=t,
             shorts=shorts,
+            sdot=sdot,
             together=together,
             few_channels=few_channels,
             prefetch=not few_channels,
@@ -81,6 +83,13 @@ def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
             **tile._asdict(),
         ),
     ]
+
+
+def _is_of_bytes(p: Product) -> bool:
+    """Whether four neighbours in memory, unsigned, meet four signed weights."""
+    types = p.a.memory.dtype, p.b.tensor.dtype, p.dtype
+    is_fit = types == (np.uint8, np.int8, np.int32) and p.b.tensor.is_constant
+    return is_fit and p.a.channel == 1 and p.channels % 4 == 0
 
 
 def _together(p: Product, target: Target) -> int:
