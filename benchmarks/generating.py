@@ -30,6 +30,7 @@ import armpy_core as armpy
 
 PROMPT, SHORT_PROMPT, TOKENS, LONG_TEXT, ROUNDS = 512, 16, 64, 2000, 3
 MOST_SECONDS_FOR_LONG_TEXT = 40
+MOST_ERROR = 0.1  # Both may round activations to 8 bits, which thirty random layers amplify.
 
 # Takes the number of tokens so far and of new ones, and gives the logits.
 Step = Callable[[int, int], np.ndarray]
@@ -146,18 +147,23 @@ def compare(path: Path, shape: Shape) -> None:
     step, peer, device = ours(net, shape), onnxruntime(path, shape), next(iter(net.backends.values()))
     steps = [(0, SHORT_PROMPT), (SHORT_PROMPT, 1), (SHORT_PROMPT + 1, 1), (0, PROMPT)]
     error = max(relative_error(step(*each), peer(*each)) for each in steps)
+    assert error < MOST_ERROR, f"the logits are off by {error:.2f}"
     print(f"  on {device}; logits differ from ONNX Runtime's by {error:.1e} of the largest")
 
     on_cpu = "(GPU" not in device
     rounds = [[one_round(each) for each in (step, peer)[: 1 + on_cpu]] for _ in range(ROUNDS)]
     (prompt, token), *others = np.min(rounds, axis=0)
-    rows = [("armpy", prompt, token), *(("ONNX Runtime", *each) for each in others)]
-    if not on_cpu and shutil.which("llama-bench"):
-        rows.append(llama_cpp(path.parent, shape))
-    for name, its_prompt, its_token in rows:
+
+    def show(name: str, its_prompt: float, its_token: float) -> None:
         ratios = f"; armpy takes {prompt / its_prompt:.2f} and {token / its_token:.2f} times that"
         times = f"{1e3 * its_prompt:.1f} ms for {PROMPT} tokens of prompt, {1e3 * its_token:.2f} ms a token"
-        print(f"  {name}: {times}{ratios * (name != 'armpy')}")
+        print(f"  {name}: {times}{ratios * (name != 'armpy')}", flush=True)
+
+    show("armpy", prompt, token)
+    if on_cpu:
+        show("ONNX Runtime", *others[0])
+    elif shutil.which("llama-bench"):
+        show(*llama_cpp(path.parent, shape))
 
     if token * LONG_TEXT < MOST_SECONDS_FOR_LONG_TEXT:
         compiled.clear()
