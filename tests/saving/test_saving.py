@@ -227,7 +227,9 @@ def test_cl_builds_nothing_with_empty_caches_whichever_size_comes_first(tmp_path
     assert main(["compile", str(tmp_path / "m.onnx"), "-o", str(path), "-b", "cl", "--shape", "n=1..4"]) == 0
     program = """if True:
         import sys, armpy_core
+        from armpy_cl.device.hardware import open_hardware
         from armpy_cl.device.programs import Programs
+        open_hardware(None, None)  # Any driver but PoCL is first tried with one small kernel.
         Programs._build = None
         for sizes in ((1, 3), (3, 1)):
             net = armpy_core.load(sys.argv[1], ["cl"])

@@ -88,7 +88,7 @@ def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
 def _is_of_bytes(p: Product) -> bool:
     """Whether four neighbours in memory, unsigned, meet four signed weights."""
     types = p.a.memory.dtype, p.b.tensor.dtype, p.dtype
-    is_fit = types == (np.uint8, np.int8, np.int32) and p.b.tensor.is_constant
+    is_fit = types == tuple(map(np.dtype, (np.uint8, np.int8, np.int32))) and p.b.tensor.is_constant
     return is_fit and p.a.channel == 1 and p.channels % 4 == 0
 
 
