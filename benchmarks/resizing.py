@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peers
@@ -65,37 +66,48 @@ def require_close(row: str, results: Iterable[np.ndarray], expected: Iterable[np
             raise SystemExit(f"{row}: a relative error of {error:.1e}")
 
 
-def timed(run: Callable[[Feeds], object], calls: Sequence[Feeds]) -> tuple[float, list[object]]:
+def timed(run: Callable[[Feeds], Any], calls: Sequence[Feeds]) -> tuple[list[float], list[Any]]:
+    """The seconds and the result of each call."""
     time.sleep(0.15)  # The threads of the runtime before may still be spinning.
-    start = time.perf_counter()
-    results = list(map(run, calls))
-    return time.perf_counter() - start, results
+    seconds, results = [], []
+    for feeds in calls:
+        start = time.perf_counter()
+        results.append(run(feeds))
+        seconds.append(time.perf_counter() - start)
+    return seconds, results
 
 
 def new_sizes(row: str) -> None:
     """Every timed call is the first at its size, and all count: one that has to plan or compile too."""
     path, feeds_of, numbers = NEW_SIZES[row]
     calls = [feeds_of(int(number)) for number in random.permutation(list(numbers))]
-    session, net = peers.onnxruntime_session(path()), armpy.load(path(), ["cl"])
-    sides = (lambda feeds: session.run(None, feeds), lambda feeds: list(net.run(feeds).values()))
+    made: list[int] = []
+    session = peers.onnxruntime_session(path())
+    net = armpy.load(path(), ["cl"], progress=lambda done, total: made.append(done))
+
+    def our_run(feeds: Feeds) -> tuple[list[np.ndarray], bool]:
+        made.clear()
+        return list(net.run(feeds).values()), bool(made)
+
+    sides = (lambda feeds: session.run(None, feeds), our_run)
     for run in sides:
         timed(run, calls[:WARM_UPS])
-    theirs = ours = again = 0.0
+    theirs, ours, again, planned = [], [], [], []
     for turn in range(ROUNDS):
         batch = calls[WARM_UPS + turn :: ROUNDS]
-        (their_time, expected), (our_time, results) = (timed(run, batch) for run in sides)
-        for pair in zip(results, expected, strict=True):
-            require_close(row, *pair)
-        theirs, ours = theirs + their_time, ours + our_time
-        for feeds in batch:
-            net.run(feeds)
-            start = time.perf_counter()
-            net.run(feeds)
-            again += time.perf_counter() - start
-    each = 1000 / (len(calls) - WARM_UPS)
+        (their_times, expected), (our_times, results) = (timed(run, batch) for run in sides)
+        for (outputs, has_planned), their_outputs in zip(results, expected, strict=True):
+            require_close(row, outputs, their_outputs)
+            planned.append(has_planned)
+        theirs, ours = theirs + their_times, ours + our_times
+        again += timed(net.run, [feeds for feeds in batch for _ in range(2)])[0][1::2]
+    peer, new, repeated = 1000 * np.array([theirs, ours, again])
+    served = ~np.array(planned)
     print(
-        f"{row}: ONNX Runtime {theirs * each:.2f} ms; armpy {ours * each:.2f} ms ({ours / theirs:.2f}), "
-        f"which is {ours / again:.2f} times a repeated size, on {net.backends['cl']}",
+        f"{row}: ONNX Runtime {peer.mean():.2f} ms; armpy {new.mean():.2f} ms ({new.sum() / peer.sum():.2f}) "
+        f"on {net.backends['cl']}\n  {sum(planned)} of {len(planned)} calls planned; the others took "
+        f"{new[served].sum() / peer[served].sum():.2f} times the peer's time, "
+        f"and {new[served].sum() / repeated[served].sum():.2f} times that of a repeated size",
         flush=True,
     )
 
