@@ -52,3 +52,17 @@ def test_a_stream_of_tokens(schedule, sources_used):
     templates = [source.template for source in sources_used if source.template != "decoding_join"]
     # The others look the token up, count the mask, and give the logits.
     assert len(templates) <= 5 * SMALL.layers + 8, templates
+
+
+def test_one_plan_serves_tokens_at_every_length(schedule):
+    made, model = [], decoder(SMALL, 0)
+    net = armpy.load(model, ["cl"], {"cl": {"schedule": schedule}}, progress=lambda *step: made.append(step))
+    with net, net.stream(feedback(SMALL)) as stream:
+        zeros = stream.state
+        for earlier in (8, 100, 590):
+            made.clear()
+            stream.reset(
+                {name: np.zeros((1, x.shape[1], earlier, x.shape[3]), x.dtype) for name, x in zeros.items()}
+            )
+            stream.run({"input_ids": [[1]], "attention_mask": np.ones((1, earlier + 1), np.int64)})
+            assert bool(made) == (earlier == 8)

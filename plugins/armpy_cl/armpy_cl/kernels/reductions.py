@@ -138,6 +138,9 @@ def _over_rows(
     if target.cpu_schedule:
         rows_per_item = larger(ELEMENTS_PER_CPU_ITEM // width, 1)
         kernel.sizes(rows_per_item=rows_per_item)
+    elif how and is_fixed(rows) and rows <= target.compute_units and not is_fixed(width):
+        # Each row can have a whole group at any width, so a decoder's growing mask needs no new plan.
+        members, rows_per_item = threads, 1
     else:
         vectors = roughly(width // t.lanes)
         members = min(
