@@ -24,7 +24,7 @@ import networks
 import numpy as np
 import peers
 import torch
-from armpy_cl.device.workload import KernelWorkload
+from armpy_cl.device.fallbacks import NodeWorkload
 from measuring import quickest_seconds_of, relative_error, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -50,9 +50,9 @@ class Case(NamedTuple):
 
 def _armpy(case: Case, **options: object) -> Run:
     options = {"device": "gpu", "tuning": False, **options}
-    with mock.patch("armpy_cl.plugin.KernelWorkload", wraps=KernelWorkload) as workloads:
+    with mock.patch("armpy_cl.plugin.NodeWorkload", wraps=NodeWorkload) as workloads:
         net = armpy.load(case.path, ["cl"], {"cl": options}, case.cell.precision)
-    launches = sum(len(call.args[1]) for call in workloads.call_args_list)
+    launches = sum(len(call.args[2]) for call in workloads.call_args_list)
     arrays = {name: net.empty(name) for name in net.inputs}
     for name, array in arrays.items():
         array[...] = case.feeds[name].numpy()

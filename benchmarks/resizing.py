@@ -66,9 +66,12 @@ def require_close(row: str, results: Iterable[np.ndarray], expected: Iterable[np
             raise SystemExit(f"{row}: a relative error of {error:.1e}")
 
 
-def timed(run: Callable[[Feeds], Any], calls: Sequence[Feeds]) -> tuple[list[float], list[Any]]:
+def timed(
+    run: Callable[[Feeds], Any], calls: Sequence[Feeds], waking: Feeds
+) -> tuple[list[float], list[Any]]:
     """The seconds and the result of each call."""
     time.sleep(0.15)  # The threads of the runtime before may still be spinning.
+    run(waking)
     seconds, results = [], []
     for feeds in calls:
         start = time.perf_counter()
@@ -91,16 +94,16 @@ def new_sizes(row: str) -> None:
 
     sides = (lambda feeds: session.run(None, feeds), our_run)
     for run in sides:
-        timed(run, calls[:WARM_UPS])
+        timed(run, calls[1:WARM_UPS], calls[0])
     theirs, ours, again, planned = [], [], [], []
     for turn in range(ROUNDS):
         batch = calls[WARM_UPS + turn :: ROUNDS]
-        (their_times, expected), (our_times, results) = (timed(run, batch) for run in sides)
+        (their_times, expected), (our_times, results) = (timed(run, batch, calls[0]) for run in sides)
         for (outputs, has_planned), their_outputs in zip(results, expected, strict=True):
             require_close(row, outputs, their_outputs)
             planned.append(has_planned)
         theirs, ours = theirs + their_times, ours + our_times
-        again += timed(net.run, [feeds for feeds in batch for _ in range(2)])[0][1::2]
+        again += timed(net.run, [feeds for feeds in batch for _ in range(2)], calls[0])[0][1::2]
     peer, new, repeated = 1000 * np.array([theirs, ours, again])
     served = ~np.array(planned)
     print(
