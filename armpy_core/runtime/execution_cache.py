@@ -55,7 +55,9 @@ class ExecutionCache:
                 ready = self._fitting(point, arrivals)
             if len(self._seen) >= _MOST_REMEMBERED_SIZES:
                 self._seen.clear()
-            self._seen[point, arrivals] = ready
+            # A growing cache's sizes never recur, and piling them up would set off Python's collector.
+            if not ready[0].plan.caches:
+                self._seen[point, arrivals] = ready
         ready[1].last_used = self._clock
         return ready
 
