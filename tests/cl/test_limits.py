@@ -10,6 +10,7 @@ from onnx import numpy_helper
 from onnx_reader.oracle import parsed
 
 import armpy_core as armpy
+from armpy_core import tools
 from armpy_core.backend import typical_size
 
 
@@ -134,6 +135,28 @@ def test_much_work_is_launched_in_slices(body, hardware, normal, monkeypatch):
     feeds = [{"x": normal(5, n, 32)} for n in (150, 61, 30)]
     assert_as_ref(model, feeds, context=hardware.context, schedule="gpu")
     assert sum(map(bool, offsets)) >= 3
+
+
+def test_work_that_is_timed_is_launched_in_slices_too(hardware, normal, monkeypatch):
+    hardware.has_watchdog = True
+    vars(hardware).pop("compiler", None)
+    monkeypatch.setattr(limits, "_WORK_PER_SLICE", 1 << 20)
+    sliced, timed, enqueue = set(), set(), launching._enqueue
+
+    def record(*args):
+        (timed if args[-1] else sliced).add((tuple(args[3] or ()), tuple(args[4])))
+        return enqueue(*args)
+
+    b = armpy.GraphBuilder()
+    graph = b.build({"y": b.matmul(b.input("x", (750, 32)), normal(32, 200))})
+    with armpy.load(graph, ["cl"], {"cl": {"context": hardware.context, "schedule": "gpu"}}) as net:
+        net.run({"x": normal(750, 32)})
+        monkeypatch.setattr(launching, "_enqueue", record)
+        net.run({"x": normal(750, 32)})
+        (workload,) = tools.profile(net, {"x": normal(750, 32)}, runs=1).workloads
+    assert len(sliced) >= 3
+    assert timed == sliced
+    assert workload.seconds > 0
 
 
 @pytest.mark.parametrize("op", ["matmul", pytest.param("conv2d", marks=pytest.mark.sweep)])

@@ -130,35 +130,49 @@ class Launcher:
         return enqueue
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
-        event = c_void_p()
-        check(_enqueue(c_void_p(queue.int_ptr), *self._launch, byref(event)))
-        assert event.value
-        return cl.Event.from_int_ptr(event.value, retain=False)
+        return _enqueue_with_event(queue, self._launch)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        """One for each round."""
-        return [self.enqueue_with_event(queue) for _ in self._each_round()]
+        """One for each round or slice. Several are flushed one by one, as a watchdog needs."""
+        launches = self._each_slice() if self._slices > 1 else (self._launch for _ in self._each_round())
+        events: list[cl.Event] = []
+        for launch in launches:
+            if events:
+                queue.flush()
+            events.append(_enqueue_with_event(queue, launch))
+        return events
 
     def _set_buffer(self, place: int, buffer: cl.Buffer) -> None:
         check(_library.clSetKernelArg(self._kernel, place, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
 
     def _enqueue_slices(self, queue: c_void_p) -> int:
-        """Cut the axis with the most groups. A watchdog times all that one flush sends."""
+        """A watchdog times all that one flush sends."""
+        for launch in self._each_slice():
+            if status := _enqueue(queue, *launch, None) or _library.clFlush(queue):
+                return int(status)
+        return 0
+
+    def _each_slice(self) -> Iterator[tuple[object, ...]]:
+        """Cut the axis with the most groups. Each launch holds until the next is asked for."""
         whole, sizes = list(self._range), type(self._range)
         axis = max(range(len(whole)), key=lambda axis: whole[axis] // self._group[axis])
         step = -(-whole[axis] // (self._group[axis] * self._slices)) * self._group[axis]
         offset, part = sizes(), sizes(*whole)
         for start in range(0, whole[axis], step):
             offset[axis], part[axis] = start, min(step, whole[axis] - start)
-            launch = self._kernel, len(whole), offset, part, self._group, 0, None, None
-            if status := _enqueue(queue, *launch) or _library.clFlush(queue):
-                return int(status)
-        return 0
+            yield self._kernel, len(whole), offset, part, self._group, 0, None
 
     def _each_round(self) -> Iterator[None]:
         for number in range(self._rounds):
             self._offset[-1] = number
             yield
+
+
+def _enqueue_with_event(queue: cl.CommandQueue, launch: tuple[object, ...]) -> cl.Event:
+    event = c_void_p()
+    check(_enqueue(c_void_p(queue.int_ptr), *launch, byref(event)))
+    assert event.value
+    return cl.Event.from_int_ptr(event.value, retain=False)
 
 
 def flusher(queue: c_void_p) -> Callable[[], int]:
