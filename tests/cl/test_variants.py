@@ -194,6 +194,15 @@ def test_profiles_prefer_and_pass_over_what_is_missing():
     assert variants_of(linear(rows=3), "intel") == ["registers"]
 
 
+def test_a_fit_without_half_arithmetic_does_not_turn_it_off():
+    fitted = {"profile mali: product of float16": {"registers": 500, "images": 1000}}
+    assert variants_of(linear(), "mali", half_storage=True, tuned=fitted) == ["registers"]
+    halves = {"half_storage": True, "half_arithmetic": True}
+    assert variants_of(linear(), "mali", **halves, tuned=fitted) == ["halves_in_images"]
+    fitted["profile mali: product of float16 with half arithmetic"] = {"images": 500, "halves": 1000}
+    assert variants_of(linear(), "mali", **halves, tuned=fitted) == ["images"]
+
+
 @pytest.mark.parametrize(
     ("gpu", "profile"),
     [

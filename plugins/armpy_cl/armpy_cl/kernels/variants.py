@@ -84,6 +84,10 @@ class Family(Generic[Problem]):
     def kind(self, dtype: np.dtype[Any], target: Target) -> str:
         """The problems that one measurement of the variants speaks for."""
         numbers = "integers" if dtype.kind != "f" else "float16" if target.half_storage else "float32"
+        # A measurement without it has no times for the variants in halves, which would then come last.
+        in_halves = numbers == "float16" and target.half_arithmetic
+        if in_halves and any("halves" in variant.needs for variant in self.variants):
+            numbers += " with half arithmetic"
         return f"{self.name} of {numbers}"
 
     def preferred(self, dtype: np.dtype[Any], target: Target) -> list[Variant[Problem]]:
