@@ -76,5 +76,5 @@ def _names_turned_off(given: object) -> frozenset[str]:
     known = sorted({*FEATURES, *(variant.name for family in FAMILIES for variant in family.variants)})
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) and name in known for name in names):
-        raise InputError(f"the option 'without' names any of {', '.join(known)}, not {given!r}")
+        raise InputError(f"the option 'without' is a list with any of {', '.join(known)}, not {given!r}")
     return frozenset(map(str, names))
