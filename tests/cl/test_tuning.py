@@ -177,6 +177,27 @@ def test_a_fit_leaves_out_a_quick_variant_that_is_wrong(graph, times, tmp_path, 
     assert report["candidates rejected"]
 
 
+@pytest.mark.parametrize("with_model", [False, True])
+def test_a_preferred_variant_that_fails_is_tuned_away(
+    with_model, graph, times, tmp_path, capsys, monkeypatch
+):
+    path, program = tmp_path / "tuning.json", ClDevice.program
+
+    def choosy(self, launch):
+        if launch.variant == "registers":
+            raise armpy.BackendError("not built")
+        return program(self, launch)
+
+    monkeypatch.setattr(ClDevice, "program", choosy)
+    if with_model:
+        options = {"profile": "generic", "without": ["tiles", "subgroups"], "tuning": path}
+        with pytest.warns(armpy.FallbackWarning, match="not built"):
+            tools.tune(armpy.load(graph, ["cl"], {"cl": options}))
+    else:
+        assert fit(path, capsys)["result"] == "complete"
+    assert [variant for variant, _ in variants_used(graph, path, monkeypatch)] == ["images"]
+
+
 def test_a_fit_that_runs_out_of_time_says_so_and_spoils_no_earlier_one(times, tmp_path, capsys):
     path = tmp_path / "tuning.json"
     fit(path, capsys)

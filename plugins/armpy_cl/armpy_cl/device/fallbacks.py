@@ -46,6 +46,11 @@ _PLAINER = (
 )
 
 
+def plainer_targets(target: Target) -> list[Target]:
+    """In the order in which a run falls back to them."""
+    return [make(target) for make, _ in _PLAINER]
+
+
 class Ways:
     """The ways to compute a node that have not failed yet."""
 

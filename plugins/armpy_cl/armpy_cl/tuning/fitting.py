@@ -46,6 +46,12 @@ class _Sample:
         return self._seconds[key]
 
     @cached_property
+    def untuned_seconds(self) -> float:
+        """Of the profile's own kernels, or of those that a run falls back to if they fail."""
+        own = self.seconds({})
+        return own if own < math.inf else self._trials.untuned_seconds() or math.inf
+
+    @cached_property
     def _trials(self) -> Trials:
         graph = self._graph
         ends = [*graph.inputs.values()], [*graph.outputs.values()]
@@ -104,7 +110,7 @@ class _Fit:
 
 
 def _relative_time(samples: list[_Sample], results: Results) -> float:
-    shares = [sample.seconds(results) / sample.seconds({}) for sample in samples]
+    shares = [sample.seconds(results) / sample.untuned_seconds for sample in samples]
     return geometric_mean(shares) if all(0 < share < math.inf for share in shares) else math.inf
 
 

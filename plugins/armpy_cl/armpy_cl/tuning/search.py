@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
 from armpy_cl.tuning.session import LEAST_GAIN, Session
-from armpy_cl.tuning.trial import Trials
+from armpy_cl.tuning.trial import FAILURES, Trials
 from armpy_core.backend import Node
 
 
@@ -22,8 +23,9 @@ class _Search:
         self._trials = Trials(session.device, self._node.inputs, self._node.outputs, lambda _: nodes[:1])
         self._tried: set[tuple[str, tuple[int, ...]]] = set()
         self.count = len(nodes)
-        self.untuned = self._trials.seconds(session.target({})) or 0.0
-        self.best = self._trials.seconds(session.target(session.results)) or self.untuned
+        self.best = self.untuned = self._trials.untuned_seconds()
+        with suppress(*FAILURES):
+            self.best = self._trials.seconds(session.target(session.results)) or self.untuned
         self.spent = 0.0
 
     def step(self) -> bool:

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from armpy_cl.device.network import ClDevice
 from armpy_cl.target import Target
 from armpy_cl.tuning import store
-from armpy_cl.tuning.trial import Trials
-from armpy_core import BackendError, InputError, UnsupportedError
+from armpy_cl.tuning.trial import FAILURES, Trials
+from armpy_core import InputError
 
 LEAST_GAIN = 0.98  # Anything less is noise.
 
@@ -52,7 +51,7 @@ class Session:
         """The time of a candidate, or None if it fails or gives a wrong result."""
         try:
             seconds = trials.seconds(self.target(results), to_beat)
-        except (cl.Error, BackendError, UnsupportedError) as error:
+        except FAILURES as error:
             _log.info("a candidate is rejected: %s", error)
             seconds = None
         self._tried += 1

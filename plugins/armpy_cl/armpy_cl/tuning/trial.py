@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyopencl as cl
 
+from armpy_cl.device.fallbacks import plainer_targets
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.device.workload import KernelWorkload, compile_node
 from armpy_cl.target import Target
+from armpy_core import BackendError, UnsupportedError
 from armpy_core.backend import Array, Handle, Node, Tensor
 
 # A launch costs the host about this much, which the device's timers do not show.
 _LAUNCH_SECONDS = 4e-6
 _LONG_SECONDS = 0.05  # Such a time is steady enough after two runs.
+
+FAILURES = (cl.Error, BackendError, UnsupportedError)
 
 
 class Trials:
@@ -33,7 +38,10 @@ class Trials:
         generator = np.random.default_rng(0)
         for x in filter(self._ends.__contains__, inputs):
             queue.write(self._ends[x], _random(generator, x))
-        self._expected = self._results(self._workloads(device.target.with_tuned({})))
+        self._reference, self._expected = self._first_that_runs(device.target.with_tuned({}))
+
+    def untuned_seconds(self) -> float:
+        return self.seconds(self._reference) or 0.0
 
     def seconds(self, target: Target, to_beat: float = np.inf) -> float | None:
         """None if the result is not that of the untuned kernels, which the conformance kit checks."""
@@ -46,6 +54,16 @@ class Trials:
             times += [sum(map(self._queue.measure, workloads)) for _ in range(9)]
         launches = sum(len(workload.compiled) for workload in workloads)
         return float(np.percentile(times, 25)) + _LAUNCH_SECONDS * launches
+
+    def _first_that_runs(self, untuned: Target) -> tuple[Target, list[Array]]:
+        """What an untuned run computes with, which falls back if the driver refuses a kernel."""
+        failures = []
+        for target in (untuned, *plainer_targets(untuned)):
+            try:
+                return target, self._results(self._workloads(target))
+            except FAILURES as error:
+                failures.append(error)
+        raise failures[0]
 
     def _workloads(self, target: Target) -> list[KernelWorkload]:
         queue, workloads = self._queue, []
