@@ -7,13 +7,14 @@ from onnx_reader.oracle import assert_close, model_of, noise, session
 
 import armpy_core as armpy
 from armpy_core.graph import Tensor
+from armpy_core.planning import planner
 
 STEPS = {"INT4": (-8, 8), "UINT4": (0, 16), "INT8": (-128, 128), "UINT8": (0, 256)}
 
 
-def dequantizing(last, feeds, kind, axis, block, has_zeros):
-    """`last` reads the weights `w`, which are [100, 96]."""
-    random, shape = np.random.default_rng(0), [100, 96]
+def dequantizing(last, feeds, kind, axis, block, has_zeros, rows=100):
+    """`last` reads the weights `w`, which are [rows, 96]."""
+    random, shape = np.random.default_rng(0), [rows, 96]
     each = [] if axis is None else [shape[axis]]
     if block:
         each = [-(-size // block) if i == axis else size for i, size in enumerate(shape)]
@@ -46,6 +47,36 @@ def test_products(kind, has_zeros, transposed, axis, block, monkeypatch):
         "Gemm" if transposed else "MatMul", ["x", "w"], ["y"], **{"transB": 1} if transposed else {}
     )
     assert_agrees_without_floats(dequantizing(last, feeds, kind, axis, block, has_zeros), feeds, monkeypatch)
+
+
+def after_a_transpose(feeds, *form):
+    """The weights are stored [columns, inner], as a Linear layer has them."""
+    model = dequantizing(helper.make_node("Transpose", ["w"], ["t"]), feeds, *form)
+    model.graph.node.append(helper.make_node("MatMul", ["x", "t"], ["y"]))
+    return model
+
+
+@pytest.mark.parametrize(("axis", "block"), [(None, 0), (0, 0), (1, 32)])
+def test_a_product_with_transposed_weights(axis, block, monkeypatch):
+    feeds = {"x": noise(2, 3, 96)}
+    assert_agrees_without_floats(after_a_transpose(feeds, "INT4", axis, block, True), feeds, monkeypatch)
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+def test_plans_share_the_packed_weights(transposes, monkeypatch):
+    """A backend keeps one packed copy for each constant."""
+    graphs, simplify, feeds = [], planner.simplify, {"x": noise(1, 96)}
+    monkeypatch.setattr(planner, "simplify", lambda graph: graphs.append(graph) or simplify(graph))
+    gemm = helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)
+    form = ("INT4", 1, 32, True, 1500)  # Small constants are shared anyway.
+    model = after_a_transpose(feeds, *form) if transposes else dequantizing(gemm, feeds, *form)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    with armpy.load(model, backends=["ref"]) as net:
+        for rows in (1, 40):
+            net.run({"x": noise(rows, 96)})
+    one_row, many_rows = (graph.nodes[-1] for graph in graphs)
+    assert one_row.op == "block_matmul"
+    assert one_row.inputs[1:] == many_rows.inputs[1:]
 
 
 @pytest.mark.parametrize(("axis", "block"), [(None, 0), (0, 0), (1, 0), (1, 32)])

@@ -6,9 +6,10 @@ notes here what it came from, and products and lookups then read the integers in
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -37,16 +38,13 @@ class _Stored:
         low, high = min(int(x.min()) for x in values), max(int(x.max()) for x in values)
         return low, next((bits for bits in (4, 8) if high - low < 2**bits), 0)
 
-    @cached_property
-    def operands(self) -> dict[int, tuple[Tensor, ...]]:
-        """Those of a block_matmul, by the axis that it sums over. Every plan must get the same tensors."""
-        return {}
-
     def fits(self, axis: int) -> bool:
         return (self.scales.shape[axis] == 1 or self.blocks[axis] % 8 == 0) and self.range[1] > 0
 
 
 _stored: WeakKeyDictionary[Tensor, _Stored] = WeakKeyDictionary()
+# Every plan must get the same operands, although the floats, and so the note, may be gone between two plans.
+_packed: WeakValueDictionary[tuple[object, ...], Tensor] = WeakValueDictionary()
 
 
 def note_dequantized(
@@ -68,14 +66,23 @@ def note_dequantized(
         _stored[real] = _Stored(steps, b.reshape(scales, shape=shape), zeros, (blocks[0], blocks[1]))
 
 
+def transposed_weights(b: GraphBuilder, x: Tensor) -> Tensor:
+    """`x.T`. If `x` is noted, so is that."""
+    y, stored = b.transpose(x, perm=(1, 0)), _stored.get(x)
+    if stored and y not in _stored:
+        steps, scales, zeros = (
+            b.transpose(each, perm=(1, 0)) for each in (stored.steps, stored.scales, stored.zeros)
+        )
+        _stored[y] = _Stored(steps, scales, zeros, stored.blocks[::-1])
+    return y
+
+
 def weighted(b: GraphBuilder, x: Tensor, weights: Tensor, transposed: bool = False) -> Tensor:
     """`x @ weights`, or `x @ weights.mT`."""
     stored, axis = _stored.get(weights), int(transposed)
     if not (stored and stored.fits(axis) and (x.dtype, x.shape[-1]) == (weights.dtype, weights.shape[axis])):
         return b.matmul(x, move_axis(b, weights, -2, -1) if transposed else weights)
-    if axis not in stored.operands:
-        stored.operands.setdefault(axis, _operands(stored, axis))
-    return b.block_matmul(x, *stored.operands[axis], bits=stored.range[1])
+    return b.block_matmul(x, *_operands(stored, axis), bits=stored.range[1])
 
 
 def lookup(b: GraphBuilder, table: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -102,6 +109,11 @@ def _operands(stored: _Stored, axis: int) -> tuple[Tensor, ...]:
     all_steps, other_block = stored.steps, stored.blocks[1 - axis]
     middle = 2 ** (bits - 1)
 
+    def shared(role: str, info: TensorInfo, load: Callable[[], Array]) -> Tensor:
+        made = lazy_constant(info, load)
+        # Small constants are shared already, and remembering one would keep the steps alive with it.
+        return _packed.setdefault((stored, axis, role), made) if info.nbytes > SMALL_BYTES else made
+
     def by_column(x: Tensor) -> Array:
         return x.value if axis else x.value.T
 
@@ -118,8 +130,9 @@ def _operands(stored: _Stored, axis: int) -> tuple[Tensor, ...]:
             values = np.repeat(by_column(x), other_block if x.size > 1 else 1, 0)[:columns]
             return np.broadcast_to(from_lowest(values) if is_zero else values, (columns, blocks))
 
-        return lazy_constant(TensorInfo((columns, blocks), np.uint8 if is_zero else x.dtype), load)
+        info = TensorInfo((columns, blocks), np.uint8 if is_zero else x.dtype)
+        return shared("zeros" if is_zero else "scales", info, load)
 
-    packed = lazy_constant(TensorInfo((columns, blocks, block * bits // 8), np.uint8), steps)
+    packed = shared("steps", TensorInfo((columns, blocks, block * bits // 8), np.uint8), steps)
     zeros = [] if (stored.zeros.value == low + middle).all() else [for_each_block(stored.zeros, True)]
     return packed, for_each_block(stored.scales, False), *zeros

@@ -17,6 +17,7 @@ from armpy_core.readers.shared.indexing import (
     slice_axes,
     tile,
 )
+from armpy_core.readers.shared.stored_weights import transposed_weights
 from armpy_core.readers.shared.values import Ints, ints_of
 
 _OWN_PAD_MODES: dict[str, PadMode] = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}
@@ -67,7 +68,8 @@ def _unsqueeze(b: Lowering, x: Tensor, axes: Ints) -> Tensor:
 
 @operator("Transpose")
 def _transpose(b: Lowering, x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
-    return b.transpose(x, perm=perm or range(x.ndim)[::-1])
+    perm = tuple(perm or range(x.ndim)[::-1])
+    return transposed_weights(b, x) if perm == (1, 0) else b.transpose(x, perm=perm)
 
 
 @operator("Expand")
