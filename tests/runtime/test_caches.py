@@ -153,6 +153,21 @@ def test_a_decoder(options, caplog):
     assert "in each step" not in caplog.text
 
 
+def test_one_plan_serves_prompts_of_several_lengths(backend, caplog):
+    """The builder's files leave the depth of a head open, so the first cache has two empty axes."""
+    made, model = [], decoder(TINY, 0)
+    for past in model.graph.input[2:]:
+        past.type.tensor_type.shape.dim[3].dim_param = "depth"
+    net = armpy.load(model, [backend], progress=lambda *step: made.append(step))
+    with net, net.stream(feedback(TINY)) as stream, caplog.at_level("INFO", "armpy"):
+        for length in (12, 13, 17):
+            made.clear()
+            stream.reset()
+            assert_decodes_as_onnx_runtime(stream, model, TINY, [(length, [length])])
+            assert bool(made) == (length == 12)
+    assert "in each step" not in caplog.text
+
+
 def test_a_batch_with_padding_gets_copies(caplog):
     model = decoder(TINY, 0)
     with (

@@ -9,7 +9,7 @@ from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.attention import merge_heads, split_heads
 from armpy_core.readers.onnx.operators.common import along, joined, widened
 from armpy_core.readers.onnx.operators.registry import operator
-from armpy_core.readers.shared.indexing import insert_axis, positions, slice_axes, split
+from armpy_core.readers.shared.indexing import insert_axis, positions, slice_axes
 
 
 def rotated(
@@ -22,7 +22,7 @@ def rotated(
     """
     pairs = cosines.shape[1]
     require(cosines.shape == sines.shape and 2 * pairs <= x.shape[3], "the tables of angles do not fit")
-    turning, rest = split(b, x, [2 * pairs, x.shape[3] - 2 * pairs], 3)
+    turning = slice_axes(b, x, {3: slice(2 * pairs)})
     axis = 4 if interleaved else 3  # Of the two features of a pair.
     paired = b.reshape(
         widened(b, turning), shape=(*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs)))
@@ -39,7 +39,8 @@ def rotated(
     signs = along(b, np.array([-1, 1], paired.dtype), axis, 5)
     y = b.add(b.mul(paired, cosine), b.mul(b.mul(partners, signs), sine))
     y = b.cast(b.reshape(y, shape=turning.shape), dtype=x.dtype)
-    return joined(b, [y, rest], 3) if rest.size else y
+    # An empty rest would be a constant, whose shape ties the plan to this length.
+    return y if 2 * pairs == x.shape[3] else joined(b, [y, slice_axes(b, x, {3: slice(2 * pairs, None)})], 3)
 
 
 def consecutive(b: Lowering, first: Tensor, length: int) -> Tensor:
