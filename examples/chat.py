@@ -60,6 +60,9 @@ class Chat:
         pasts = [name for name in self.net.inputs if name.startswith("past_key_values")]
         self.stream = self.net.stream({name: name.replace("past_key_values", "present") for name in pasts})
         self.cached: list[int] = []
+        # Compile now, or armpy's line of progress would be drawn over the start of the first answer.
+        self.next_token([0] * 32)
+        self.next_token([0])
 
     def next_token(self, new: list[int]) -> int:
         """Adds tokens to the cache, and gives the likeliest one after them."""
@@ -110,8 +113,8 @@ def main() -> None:
             pieces.append(piece)
             times.append(time.perf_counter())
         messages.append({"role": "assistant", "content": "".join(pieces)})
-        # The first token waits for the prompt, and the second may wait for the compiler.
-        speed = f", {(len(times) - 2) / (times[-1] - times[1]):.0f} a second" if len(times) > 2 else ""
+        # The first token waits for the prompt.
+        speed = f", {(len(times) - 1) / (times[-1] - times[0]):.0f} a second" if len(times) > 1 else ""
         print(f"\n\n[{len(times)} tokens{speed}, with {backend} on {device}]")
 
 

@@ -78,5 +78,5 @@ def test_the_example_chats(smollm2):
     example = Path(__file__).parents[2] / "examples" / "chat.py"
     questions = "What is the capital of France?\nAnd of Italy?\n"
     command = [sys.executable, example, smollm2.parent, "--tokens", "12"]
-    printed = subprocess.check_output(command, input=questions, text=True)
-    assert re.search(r"Paris.*\d+ a second.*Rome", printed, re.DOTALL)
+    printed = subprocess.check_output(command, input=questions, text=True, stderr=subprocess.STDOUT)
+    assert re.search(r"The capital of France is Paris.*\d+ a second.*Rome", printed, re.DOTALL)
