@@ -320,6 +320,21 @@ def test_grouped_attention_of_a_padded_prompt():
         assert_close([ours[0], ours[1, ..., :3, :]], [theirs[0], theirs[1, ..., :3, :]])
 
 
+def test_a_cache_of_a_window_s_size_grows_where_onnx_runtime_drops_entries():
+    """As the builder writes Gemma's local layers."""
+    model, feeds = grouped(1, [1], 3, *angles(8), do_rotary=1, local_window_size=3, sliding_window_cache=1)
+    for past in model.graph.input[3:5]:
+        past.type.tensor_type.shape.dim[2].dim_param = "past"
+    oracle, window = session(model), [feeds.pop("x3"), feeds.pop("x4")]
+    with armpy.load(model, backends=["ref"]) as net, net.stream({"x3": "k", "x4": "v"}) as stream:
+        for total in range(1, 8):
+            feeds = {name: noise(*feeds[name].shape, seed=total) for name in ("x0", "x1", "x2")}
+            feeds |= {"x5": I32([total - 1]), "x6": np.array(total, I32)}
+            expected, *window = oracle.run(None, feeds | {"x3": window[0], "x4": window[1]})
+            assert_close([stream.run(feeds)["y"]], [expected])
+        assert_close([x[:, :, 4:] for x in stream.state.values()], window)
+
+
 def test_grouped_attention_in_float16():
     tables = [table.astype(np.float16) for table in angles(8)]
     assert_agrees(*grouped(3, [7], 4, *tables, dtype=np.float16, do_rotary=1), tolerance=2e-3)
@@ -370,7 +385,7 @@ def test_operators_that_onnx_runtime_has_only_for_gpus():
     ("case", "message"),
     [
         (node("Attention", noise(1, 2, 8), noise(8, 24), num_heads=2, do_rotary=1), "do_rotary"),
-        (grouped(1, [6], 5, sliding_window_cache=1), "sliding_window_cache"),
+        (grouped(1, [6], 4, local_window_size=3, sliding_window_cache=1), "dropped entries"),
         (node("FusedConv", noise(1, 1, 2), noise(1, 1, 1), activation="Swirl"), "Swirl"),
         (
             node("MatMulNBits", noise(1, 16), packed(1, 1, 6), scales(1), K=16, N=1, bits=3, block_size=16),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from armpy_core.errors import InputError, ModelError
+from armpy_core.errors import InputError, ModelError, UnsupportedError
 from armpy_core.graph import Tensor, typical_size
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
@@ -62,9 +62,12 @@ def _group_query_attention(
     v_quant_type: str = "NONE",
     wanted: Sequence[bool],
 ) -> list[Tensor]:
-    """Each sequence of the batch has a length of its own, and fills its cache from the start."""
+    """Each sequence of the batch has a length of its own, and fills its cache from the start.
+
+    With `sliding_window_cache` ONNX Runtime drops the oldest entries of a full cache. Here it grows instead.
+    """
     refuse_any(k_scale=k_scale, v_scale=v_scale, output_qk=any(wanted[3:]), query_seqlens=query_seqlens)
-    refuse_any(sliding_window_cache=sliding_window_cache, **{"causal = 0": not causal})
+    refuse_any(**{"causal = 0": not causal})
     if not (last_positions and total_length and bool(cosines and sines) >= bool(do_rotary)):
         raise ModelError("the lengths of the sequences, or the tables of angles, are missing")
     require(kv_num_heads > 0 and num_heads % kv_num_heads == 0, "the heads do not form groups")
@@ -85,6 +88,8 @@ def _group_query_attention(
     if do_rotary and cosines and total > cosines.shape[0]:
         raise InputError(f"the model takes at most {cosines.shape[0]} positions, not {typical_size(total)}")
     earlier = past_key.shape[2] if past_key else 0
+    if sliding_window_cache and earlier + length < total:
+        raise UnsupportedError("a sliding_window_cache that has dropped entries is not supported")
     # In a first prompt, a shorter sequence is padded at its end, so all start at 0.
     appends = capacity == earlier + length and (not earlier or b.guess(last_positions, capacity - 1))
     starts = b.constant([earlier]) if appends else b.maximum(b.sub(b.add(last_positions, 1), length), 0)
