@@ -4,7 +4,7 @@ A rule is a function of an axis's old and new size, so that it can be applied ag
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +25,8 @@ def pick(b: Lowering, x: Tensor, rules: Mapping[int, tuple[int, Nearest]]) -> Te
     for axis, (count, rule) in rules.items():
         size = x.shape[axis]
         factor = typical_size(count) // max(1, typical_size(size))
-        if same_size(count, factor * size) and derived_size(partial(_only_repeats, rule, factor), size) > 0:
+        only_repeats = cache(partial(_only_repeats, rule, factor))  # Each new size of the input asks.
+        if same_size(count, factor * size) and derived_size(only_repeats, size) > 0:
             repeats[axis] = factor
         else:
             x = b.gather(x, b.table((count,), partial(_positions, rule), size, count), axis=axis)
