@@ -36,10 +36,8 @@ ROWS: dict[str, Callable[[], tuple[Path, Feeds]]] = {
         models.noise("", 1, 128, 128, 3),
     ),
     "Whisper-tiny encoder": lambda: (models.whisper_encoder(), models.noise("x", 1, 80, 3000)),
-    "Selfie segmentation": lambda: (
-        models.shared("selfie_segmentation.tflite"),
-        models.noise("", 1, 256, 256, 3),
-    ),
+    # In noise it finds no one, and the check would compare masks of zeros.
+    "Selfie segmentation": lambda: (models.shared("selfie_segmentation.tflite"), models.portrait(256)),
 }
 
 

@@ -82,6 +82,13 @@ def noise(name: str, *shape: int, dtype: type = np.float32) -> Feeds:
     return {name: values.astype(dtype)}
 
 
+def portrait(size: int) -> Feeds:
+    from PIL import Image
+
+    pixels = Image.open(shared("inputs/astronaut.png")).convert("RGB").resize((size, size))
+    return {"": np.asarray(pixels, np.float32)[None] / 255}
+
+
 def _cache() -> Path:
     import platformdirs
 
