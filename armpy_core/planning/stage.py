@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from armpy_core.graph import Graph, Quantization, Shape, Size, Sizes, Tensor
+from armpy_core.graph.formulas import compiled_formulas
 from armpy_core.graph.size import SizeSpace
 from armpy_core.planning.plan import Plan
 from armpy_core.readers.model import Call, IndexCheck, Loop, Model, OnHost
@@ -92,9 +93,10 @@ class Stage:
     problems: Sequence[tuple[str, str]]
     plan: Plan = field(init=False)  # The planner adds it, once it keeps a trace.
     concrete_because: str = ""
+    _formulas: Callable[[Sizes], None] | None = field(default=None, init=False)
 
-    def sizes_for(self, arrivals: Sequence[Arrival]) -> Sizes | None:
-        """None if the stage does not serve them."""
+    def sizes_for(self, arrivals: Sequence[Arrival], last_run: Sizes | None = None) -> Sizes | None:
+        """None if the stage does not serve them. The sizes of a `last_run` show which ones a run needs."""
         if layout_of(arrivals) != self.layout:
             return None
         pattern = self.pattern
@@ -102,7 +104,13 @@ class Stage:
             [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
         )
         sizes = Sizes([(size, numbers[place]) for size, place in self._variables.items()])
-        return sizes if sizes[pattern] == numbers and self.space.admits(sizes) else None
+        if sizes[pattern] != numbers or not self.space.admits(sizes):
+            return None
+        if last_run and self._variables and not self._formulas:
+            self._formulas = compiled_formulas(last_run, sizes)
+        if self._formulas:
+            self._formulas(sizes)
+        return sizes
 
     @cached_property
     def _variables(self) -> dict[int, int]:

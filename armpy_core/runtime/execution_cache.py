@@ -96,7 +96,7 @@ class ExecutionCache:
     def _fitting(self, point: Point, arrivals: Sequence[Arrival]) -> Ready | None:
         """The latest first: a decoder's steps all have the same."""
         for stage, execution in sorted(self._by_stage.items(), key=lambda item: -item[1].last_used):
-            sizes = stage.sizes_for(arrivals) if stage.point is point else None
+            sizes = stage.sizes_for(arrivals, execution.sizes) if stage.point is point else None
             if sizes is not None and execution.holds(sizes):
                 return stage, execution, sizes
         return None

@@ -15,7 +15,8 @@ from runtime.resizable_graphs import CHANNELS, ResizableGraph
 import armpy_core as armpy
 from armpy_core import tools
 from armpy_core.backend import BackendInfo, Device, Size, Sizes, hookimpl
-from armpy_core.graph.size import SizeSpace
+from armpy_core.graph.formulas import compiled_formulas
+from armpy_core.graph.size import SizeSpace, typical_size
 
 CHOICES = {"ref": ("ref", {}), "cpu": ("cl", {"schedule": "cpu"}), "gpu": ("cl", {"schedule": "gpu"})}
 LAYER = """g (float[n, 64] x) => (float[n, 64] y) {
@@ -229,12 +230,17 @@ def test_formulas_and_guards_agree_with_ints(seed):
     variables = [space.variable(name, int(random.integers(2, 30))) for name in "ab"]
     formulas, decisions = computed(*variables)
     assert all(isinstance(x, Size) for x in variables)
-    admitted = 0
+    known = Sizes({x: typical_size(x) for x in variables})
+    example = Sizes(known)
+    assert example[formulas] == tuple(map(typical_size, formulas))
+    fill, admitted = compiled_formulas(example, known), 0
     for pair in np.ndindex(30, 30):
         if space.admits(sizes := Sizes(zip(variables, pair, strict=True))):
             admitted += 1
             assert_array_equal(sizes[formulas], computed(*pair)[0])
             assert decisions == computed(*pair)[1]
+            fill(filled := Sizes(zip(variables, pair, strict=True)))
+            assert filled.get(formulas) == computed(*pair)[0]
     assert admitted
 
 
