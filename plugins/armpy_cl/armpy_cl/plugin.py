@@ -64,7 +64,7 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
 @hookimpl
 def armpy_rewrite(device: ClDevice, graph: Graph) -> Graph:
     graph = fusion.rewrite(graph, device.target)
-    device.upcoming.update({node: None for node in graph.nodes if node.op != "reshape"})
+    device.expect(node for node in graph.nodes if node.op != "reshape")
     return graph
 
 
@@ -79,7 +79,9 @@ def armpy_create_workload(
 ) -> KernelWorkload:
     device.upcoming.pop(node, None)
     ways = Ways(device, allocator, node)
-    return NodeWorkload(ways, allocator, ways.compile(node), (*inputs, *outputs))
+    compiled = ways.compile(node)
+    device.pack_heavy_weights()
+    return NodeWorkload(ways, allocator, compiled, (*inputs, *outputs))
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -25,6 +25,7 @@ from armpy_core import BackendError
 from armpy_core.backend import Array, Device, Node, Tensor
 
 _KERNELS_IN_A_SECOND = 4
+_HEAVY_BYTES = 16 << 20
 
 
 class Program(NamedTuple):
@@ -49,6 +50,7 @@ class ClDevice(Device):
         self.cores = cores  # What queues run on: the whole device, or a part of it.
         # The nodes of plans that have no workloads yet. The first kernel to be built takes theirs along.
         self.upcoming: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
+        self._heavy: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
         self._programs: dict[tuple[Source, int], Program] = {}
         self._unbuildable: dict[Source, str] = {}
         self.reported_failures: set[str] = set()
@@ -71,6 +73,19 @@ class ClDevice(Device):
     def target_of_plans(self) -> Target:
         """It keeps to one packing of each weight. Tuning tries others, and so has the plain target."""
         return replace(self.target, packings=weakref.WeakKeyDictionary())
+
+    def expect(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self.upcoming[node] = None
+            if any(x.is_constant and x.info.nbytes > _HEAVY_BYTES for x in node.inputs):
+                self._heavy[node] = None
+
+    def pack_heavy_weights(self) -> None:
+        """Ahead of their turn: a model's largest weight is often its last."""
+        nodes = _nodes_of(self._heavy)
+        self._heavy.clear()
+        with suppress(cl.Error):  # Each is tried again in its turn, where a plainer kernel may do.
+            self._pack(self._launches_of(nodes))
 
     def program(self, launch: Launch) -> Program:
         key, programs = (launch.source, launch.group_size), self.hardware.programs
@@ -121,12 +136,8 @@ class ClDevice(Device):
         return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
 
     def _build_with_upcoming(self, wanted: Launch) -> Batch:
-        launches, programs = [wanted], self.hardware.programs
-        nodes = list(filter(None, [each() for each in self.upcoming.keyrefs()]))
-        for node in nodes:
-            # A node that cannot run says so in its turn.
-            with suppress(Exception):
-                launches += launches_within(self.hardware, node, self.target_of_plans)
+        nodes, programs = _nodes_of(self.upcoming), self.hardware.programs
+        launches = [wanted, *self._launches_of(nodes)]
         names = {source: self._name_of(source) for source in dict.fromkeys(each.source for each in launches)}
         missing = [
             source for source in names if source is wanted.source or not programs.find(names[source], self)
@@ -141,13 +152,22 @@ class ClDevice(Device):
             )
             for source in missing
         }
+        return programs.build(texts, self, meanwhile=partial(self._pack, launches))
 
-        def pack_weights() -> None:
-            for memory in (memory for launch in launches for memory in launch.buffers):
-                if isinstance(memory, Packed) or (isinstance(memory, Tensor) and memory.is_constant):
-                    self.constant(memory)
+    def _launches_of(self, nodes: Iterable[Node]) -> list[Launch]:
+        launches: list[Launch] = []
+        for node in nodes:
+            # A node that cannot run says so in its turn.
+            with suppress(Exception):
+                launches += launches_within(self.hardware, node, self.target_of_plans)
+        return launches
 
-        return programs.build(texts, self, meanwhile=pack_weights)
+    def _pack(self, launches: Iterable[Launch]) -> None:
+        """The largest first: a weight is held twice while it is packed, which costs least at the start."""
+        buffers = [x for launch in launches for x in launch.buffers]
+        weights = [x for x in buffers if isinstance(x, Packed) or (isinstance(x, Tensor) and x.is_constant)]
+        for x in sorted(weights, key=lambda x: -(x.constant if isinstance(x, Packed) else x).info.nbytes):
+            self.constant(x)
 
     def _image(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         """It is set as an argument just as a buffer is."""
@@ -170,6 +190,11 @@ class ClDevice(Device):
         # A CPU driver works in this memory, so the one copy that arranges the value is the only one.
         data = _aligned(value, dtype, hardware.alignment)
         return cl.Buffer(hardware.context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)
+
+
+def _nodes_of(nodes: weakref.WeakKeyDictionary[Node, None]) -> list[Node]:
+    """Another thread may be adding to them."""
+    return list(filter(None, [each() for each in nodes.keyrefs()]))
 
 
 def _aligned(value: Array, dtype: np.dtype[Any], alignment: int) -> Array:
