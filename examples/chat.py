@@ -80,7 +80,10 @@ class Chat:
         prompt = self.tokenizer.encode(text, add_special_tokens=False).ids
         pairs = zip(self.cached, prompt[:-1], strict=False)
         self.cached = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
-        self.stream.truncate(len(self.cached)) if self.cached else self.stream.reset()
+        if self.cached:
+            self.stream.truncate(len(self.cached))
+        else:
+            self.stream.reset()
         new, decoder = prompt[len(self.cached) :], DecodeStream(skip_special_tokens=True)
         for _ in range(most_tokens):
             new = [self.next_token(new)]

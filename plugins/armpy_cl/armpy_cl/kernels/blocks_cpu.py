@@ -40,6 +40,7 @@ def _plan(p: BlockProduct, target: Target, tile: Tile) -> list[Launch]:
     # x86 multiplies bytes in pairs with 16-bit sums, which only narrow weights leave room in.
     in_bytes = target.is_x86 and (p.bits, p.node.attrs["activation_bits"]) == (4, 8) and p.block <= 1024
     has_vnni = in_bytes and target.has_vnni()
+    # `shorts` and `together` make program.cl.j2 define add_products, here for four bytes at once.
     form = {"t": t, "in_bytes": in_bytes, "shorts": has_vnni, "together": 4, "run": math.gcd(p.block, 32)}
     item_rows = tile.tile_rows * tile.tiles
     item_panels = ceil_div(p.panels, tile.shares * target.compute_units)

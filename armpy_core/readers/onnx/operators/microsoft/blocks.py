@@ -15,10 +15,14 @@ from armpy_core.readers.onnx.operators.registry import operator
 from armpy_core.readers.shared.indexing import insert_axis, move_axis, slice_axes
 
 
-def _unpacked(b: Lowering, packed: Tensor, bits: int, count: int | None = None) -> Tensor:
-    """The first `count` numbers of the bytes along the last axis. A byte's low bits come first."""
+def _check_bits(bits: int) -> None:
     if bits not in (2, 4, 8):
         raise UnsupportedError(f"weights of {bits} bits are not supported, only of 2, 4 or 8")
+
+
+def _unpacked(b: Lowering, packed: Tensor, bits: int, count: int | None = None) -> Tensor:
+    """The first `count` numbers of the bytes along the last axis. A byte's low bits come first."""
+    _check_bits(bits)
     return slice_axes(b, unpacked(b, packed, bits), {-1: slice(count)})
 
 
@@ -47,9 +51,9 @@ def _matmul_n_bits(
     """`accuracy_level` allows a product in fewer digits, and does not ask for one."""
     if weight_prepacked:
         raise UnsupportedError("these weights are packed for one processor: load the original file")
+    _check_bits(bits)
     blocks = -(-K // block_size)
     packed = b.reshape(packed, shape=(N, blocks, block_size * bits // 8))
-    steps = _unpacked(b, packed, bits)
     if zeros and zeros.dtype == np.uint8:
         zeros = _unpacked(b, b.reshape(zeros, shape=(N, -1)), bits, blocks)
     scales, *given = (b.reshape(each, shape=(N, blocks)) for each in (scales, zeros) if each)
@@ -63,7 +67,7 @@ def _matmul_n_bits(
     b.check_indices(block_numbers, 0, blocks)
     owners = slice_axes(b, block_numbers, {0: slice(K)})
     zeros = b.gather(given[0], owners, axis=1) if given else b.constant(2 ** (bits - 1))
-    steps = slice_axes(b, b.reshape(steps, shape=(N, -1)), {1: slice(K)})
+    steps = slice_axes(b, b.reshape(unpacked(b, packed, bits), shape=(N, -1)), {1: slice(K)})
     weights = _real(b, steps, b.gather(scales, owners, axis=1), zeros)
     return plus(b, matmul(b, x, move_axis(b, weights, 0, 1)), bias)
 
