@@ -30,7 +30,8 @@ def appending(
     caches, outputs, rewritten = {}, dict(graph.outputs), {node: [node] for node in graph.nodes}
     for name, later in feedback.items():
         x, y = graph.inputs.get(name), graph.outputs[later]
-        if y.ndim != len(shapes[name]) or not (last := graph.producer(y)):
+        is_taken = outputs[later] is not y  # By another state that the same output feeds.
+        if is_taken or y.ndim != len(shapes[name]) or not (last := graph.producer(y)):
             continue
         if x is None:
             # An empty cache is no input of the graph, and all of the output is new.

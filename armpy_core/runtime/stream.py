@@ -14,7 +14,6 @@ import numpy as np
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array, Shape, TensorInfo
 from armpy_core.readers.model import WrongGuess
-from armpy_core.runtime.arrays import Signature
 from armpy_core.runtime.caches import Rows
 from armpy_core.runtime.runner import Runner
 
@@ -37,7 +36,8 @@ class Stream:
         self._hidden = {
             name: np.asarray(first, order="C") for name, (_, first) in runner.hidden_state.items()
         }
-        self._first_shapes: dict[str, Shape] = {}
+        self._first_shapes: dict[str, Shape] = {}  # As the first step since a reset found them.
+        self._cut_axes: dict[str, int] = {}  # A cut can undo the growth that showed them.
         grows = any(_may_grow(runner, *names) for names in self._feedback.items())
         self._workspace = runner.take_workspace(shares_state=False)
         self._start = self._workspace.start = runner.planner.start_of_stream(self._feedback if grows else {})
@@ -193,26 +193,27 @@ class Stream:
         cut = {name: x.cut(index(length)) for name, x in kept.items() if isinstance(x, Rows)}
         for name, x in self._copies(name for name in axes if name in kept and name not in cut).items():
             cut[name] = x.take(np.arange(length), axes[name])
+        if self._first_shapes:
+            self._cut_axes = axes
         self._workspace.state = {**kept, **cut}
 
     def _growing_axis(self, name: str) -> int | None:
-        """A symbolic one that the other inputs do not name, or of several the one that has grown."""
-        named = {label for info in self._signature.accepted.values() for label in info.shape}
-        declared, now = self._infos[name].shape, self._workspace.state.get(name)
+        """The one that has grown. Where the steps do not tell, a symbolic one that nothing else names."""
+        now = self._workspace.state.get(name)
         if isinstance(now, Rows):
             return now.axis
-        first = self._first_shapes.get(name)
-        grown = (
-            [axis for axis, (a, b) in enumerate(zip(first, now.shape, strict=False)) if a != b]
-            if first and now is not None
-            else []
-        )
-        if len(grown) == 1:
-            return grown[0]
+        if name in self._cut_axes:
+            return self._cut_axes[name]
+        if now is not None and name in self._first_shapes:
+            sizes = zip(self._first_shapes[name], now.shape, strict=False)
+            grown = [axis for axis, (first, size) in enumerate(sizes) if first != size]
+            if len(grown) < 2:
+                return grown[0] if grown else None
+        named = {label for info in self._signature.accepted.values() for label in info.shape}
         later = self._runner.model.outputs[self._feedback[name]].shape
         axes = [
             i
-            for i, x in enumerate(declared)
+            for i, x in enumerate(self._infos[name].shape)
             if isinstance(x, str) and x not in named and later[i : i + 1] != (x,)
         ]
         return axes[0] if len(axes) == 1 else None
@@ -230,7 +231,7 @@ def _shape(info: TensorInfo, named: Mapping[Any, int]) -> Shape:
 
 def _feedback(runner: Runner, state: Mapping[str, str]) -> dict[str, str]:
     """In the model's order, once each output is seen to fit its input."""
-    signature: Signature = runner.signature
+    signature = runner.signature
     if not (isinstance(state, Mapping) and all(isinstance(name, str) for name in state.values())):
         raise InputError(
             "state is a dict from each state input to the output that feeds it, such as {'h': 'h_out'}"

@@ -244,6 +244,8 @@ def decoders():
         ]:
             yield f"GroupQueryAttention {phase}, {label}", grouped(*sizes, *inputs, **options)
 
+    yield "GroupQueryAttention options that are off", grouped(3, [7], 4, softcap=-1.0, smooth_softmax=2)
+
     x, positions = noise(2, 3, 16), Fed(I64([[0, 1, 2], [7, 3, 11]]))
     yield "RotaryEmbedding", node("RotaryEmbedding", x, positions, *angles(4))
     yield "RotaryEmbedding offset", node("RotaryEmbedding", x, Fed(I64([5])), *angles(4), interleaved=1)
@@ -395,6 +397,34 @@ def test_operators_that_onnx_runtime_has_only_for_gpus():
 )
 def test_what_is_not_supported_is_named(case, message):
     with pytest.raises(armpy.UnsupportedError, match=message):
+        run(*case)
+
+
+def with_new_keys(count):
+    new, past = Fed(noise(1, count, 32)), Fed(noise(1, 2, 6, 16))
+    inputs = noise(1, 1, 64), new, new, past, past, Fed(I32([5])), Fed(I32(6))
+    return node("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs="ykv")
+
+
+def turned(places, pairs, **options):
+    return node("RotaryEmbedding", noise(1, 3, 16), Fed(I64(places)), *angles(pairs), **options)
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (with_new_keys(0), "gets no new keys is not supported"),
+        (with_new_keys(2), "each query needs a new key"),
+        (grouped(3, [7], 4, *[None] * 7, noise(16)), "both, or neither"),
+        (grouped(3, [3], 0, *angles(8), Fed(I64([[4]])), do_rotary=1), "each token needs a position"),
+        (turned([[4]], 4), "each token needs a position"),
+        (turned([0], 2, num_heads=2), "each of 4 pairs"),
+        (turned([0], 1, num_heads=2, rotary_embedding_dim=4), "each of 2 pairs"),
+        (turned([0], 2, rotary_embedding_dim=4), "needs num_heads"),
+    ],
+)
+def test_operands_of_a_decoder_that_do_not_fit_are_refused(case, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
         run(*case)
 
 

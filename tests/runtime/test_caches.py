@@ -125,6 +125,33 @@ def test_state_that_is_more_than_appended_to_is_copied_and_says_so(body, caplog)
     assert "in each step" in caplog.text
 
 
+def test_one_output_may_feed_two_states():
+    model = parsed("""g (float[2, new] x, float[2, other] echo, float[2, old] past)
+    => (float[2, n] y, float[2, all] present) {
+        present = Concat<axis = 1>(past, x)  y = Concat<axis = 1>(echo, x)
+    }""")
+    rows = noise(2, 6)
+    with armpy.load(model, ["ref"]) as net, net.stream({"echo": "present", "past": "present"}) as stream:
+        stream.reset({"past": rows[:, :3]})
+        stream.run({"x": rows[:, 3:4]})
+        for end in (5, 6):
+            assert_array_equal(stream.run({"x": rows[:, end - 1 : end]})["y"], rows[:, :end], strict=True)
+        assert_close(stream.state.values(), [rows, rows], 0)
+
+
+def test_a_cut_spares_state_that_is_handed_on_under_another_size_s_name():
+    model = parsed("""g (float[new] x, float[old] past, float[frames] heard)
+    => (float[n] y, float[all] present, float[frames_out] same) {
+        present = Concat<axis = 0>(past, x)  same = Identity(heard)  y = Concat<axis = 0>(present, heard)
+    }""")
+    x, heard = noise(4), noise(9)
+    with armpy.load(model, ["ref"]) as net, net.stream({"past": "present", "heard": "same"}) as stream:
+        stream.reset({"heard": heard})
+        stream.run({"x": x})
+        stream.truncate(2)
+        assert_array_equal(stream.run({"x": x[2:]})["y"], np.concatenate([x, heard]), strict=True)
+
+
 def assert_decodes_as_onnx_runtime(stream, model, shape, steps):
     """Each step is the number of new tokens, and how long each sequence then is."""
     oracle, random, names = session(model), np.random.default_rng(0), feedback(shape)
@@ -166,6 +193,28 @@ def test_one_plan_serves_prompts_of_several_lengths(backend, caplog):
             assert_decodes_as_onnx_runtime(stream, model, TINY, [(length, [length])])
             assert bool(made) == (length == 12)
     assert "in each step" not in caplog.text
+
+
+def test_a_cache_that_is_cut_to_nothing_keeps_its_other_axes():
+    model = decoder(TINY, 0)
+    for past in model.graph.input[2:]:
+        past.type.tensor_type.shape.dim[3].dim_param = "depth"
+    with armpy.load(model, ["ref"]) as net, net.stream(feedback(TINY)) as stream:
+        stream.run({"input_ids": [[1, 2, 3]], "attention_mask": [[1, 1, 1]]})
+        stream.truncate(0)
+        with pytest.raises(armpy.InputError, match="from 0 to 0"):
+            stream.truncate(2)
+        stream.truncate(0)
+        assert {x.shape for x in stream.state.values()} == {(1, 2, 0, 16)}
+
+
+def test_a_mask_that_ignores_a_cut_is_refused():
+    with armpy.load(decoder(TINY, 0), ["ref"]) as net, net.stream(feedback(TINY)) as stream:
+        stream.run({"input_ids": [[1] * 5], "attention_mask": [[1] * 5]})
+        stream.truncate(3)
+        with pytest.raises(armpy.InputError, match="is 6, but there are only 3 cached and 1 new"):
+            stream.run({"input_ids": [[2]], "attention_mask": [[1] * 6]})
+        assert {x.shape[2] for x in stream.state.values()} == {3}
 
 
 def test_a_batch_with_padding_gets_copies(caplog):

@@ -76,20 +76,28 @@ def _group_query_attention(
         q, k, v = (split_heads(b, x, count) for x, count in zip((query, key, value), counts, strict=True))
     else:
         q, k, v = split(b, split_heads(b, query, sum(counts)), counts, 1)
+    require(bool(q_norm_weight) == bool(k_norm_weight), "queries and keys are normalized both, or neither")
     if q_norm_weight and k_norm_weight:
         normalized = lowering_of("RMSNormalization")
         q = normalized(b, q, q_norm_weight, epsilon=qk_norm_epsilon)
         k = normalized(b, k, k_norm_weight, epsilon=qk_norm_epsilon)
 
     length, total = q.shape[2], int_of(b, total_length)
-    capacity = max(total, past_key.shape[2]) if past_key else total
+    earlier = past_key.shape[2] if past_key else 0
+    capacity = max(total, earlier)
+    refuse_any(**{"a cache that gets no new keys": length and not k.shape[2]})
+    require(k.shape[2] == v.shape[2] == length, "each query needs a new key and value")
     require(length <= capacity, "the total length is less than that of the new tokens")
     b.check_indices(last_positions, 0, capacity)
     if do_rotary and cosines and total > cosines.shape[0]:
         raise InputError(f"the model takes at most {cosines.shape[0]} positions, not {typical_size(total)}")
-    earlier = past_key.shape[2] if past_key else 0
-    if sliding_window_cache and earlier + length < total:
-        raise UnsupportedError("a sliding_window_cache that has dropped entries is not supported")
+    if earlier + length < total:
+        if sliding_window_cache:
+            raise UnsupportedError("a sliding_window_cache that has dropped entries is not supported")
+        raise InputError(
+            f"the total length, or that of the mask, is {typical_size(total)}, but there are only "
+            f"{typical_size(earlier)} cached and {typical_size(length)} new tokens"
+        )
     # In a first prompt, a shorter sequence is padded at its end, so all start at 0.
     appends = capacity == earlier + length and (not earlier or b.guess(last_positions, capacity - 1))
     starts = b.constant([earlier]) if appends else b.maximum(b.sub(b.add(last_positions, 1), length), 0)
@@ -109,9 +117,9 @@ def _group_query_attention(
     bias = mask_bias(b, _visible(b, places, capacity, local_window_size), q)
     if attention_bias:
         bias = b.add(bias, pad_axis(b, attention_bias, 3, (0, capacity - attention_bias.shape[3])))
-    if smooth_softmax > 0 and not head_sink:
+    if smooth_softmax == 1 and not head_sink:
         head_sink = filled(b, (num_heads,), 0, q.dtype)
-    scale = scale or q.shape[3] ** -0.5
+    scale, softcap = scale or q.shape[3] ** -0.5, max(softcap, 0.0)
     if softcap or head_sink:
         return [merge_heads(b, _attend_in_steps(b, q, k, v, bias, scale, softcap, head_sink)), k, v]
     sees_all = appends and length == 1 and local_window_size <= 0 and not attention_bias

@@ -22,6 +22,8 @@ def rotated(
     """
     pairs = cosines.shape[1]
     require(cosines.shape == sines.shape and 2 * pairs <= x.shape[3], "the tables of angles do not fit")
+    if isinstance(places, Tensor):
+        require(places.ndim == 2 and places.shape[1] == x.shape[2], "each token needs a position")
     turning = slice_axes(b, x, {3: slice(2 * pairs)})
     axis = 4 if interleaved else 3  # Of the two features of a pair.
     paired = b.reshape(
@@ -65,13 +67,15 @@ def _rotary_embedding(
     """ONNX Runtime reads `scale`, and does nothing with it."""
     if is_packed_batching:
         raise UnsupportedError("RotaryEmbedding with is_packed_batching is not supported")
-    count = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cosines.shape[1])
+    require(num_heads or not rotary_embedding_dim or x.ndim != 3, "rotary_embedding_dim needs num_heads")
+    count = num_heads or x.shape[-1] // (2 * cosines.shape[1])
     heads = split_heads(b, x, count) if x.ndim == 3 else x
     if places.ndim < 2:
         require(places.size == 1, "there must be one first position, or one for each token")
         places = consecutive(b, places, heads.shape[2])
     b.check_indices(places, 0, cosines.shape[0])
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    require(pairs <= cosines.shape[1], f"the tables of angles must have a column for each of {pairs} pairs")
     cosines, sines = (slice_axes(b, table, {1: slice(pairs)}) for table in (cosines, sines))
     y = rotated(b, heads, places, cosines, sines, interleaved)
     return merge_heads(b, y) if x.ndim == 3 else y
