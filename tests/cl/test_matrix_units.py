@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from armpy_cl.kernels import product_gpu
 from armpy_cl.target import Target
 
 import armpy_core as armpy
@@ -9,22 +10,59 @@ import armpy_core as armpy
 pytestmark = pytest.mark.usefixtures("matrix_units")
 
 
-def assert_as_ref(b, y, feeds, tolerance):
+def assert_as_ref(b, y, feeds, tolerance, precision="float16"):
     graph = b.build({"y": y})
-    with armpy.load(graph, ["cl"], {"cl": {"schedule": "gpu"}}, "float16") as net:
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": "gpu"}}, precision) as net:
         actual = net.run(feeds)["y"]
     expected = armpy.load(graph, ["ref"]).run(feeds)["y"]
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+    largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
+
+
+@pytest.fixture
+def always_split(monkeypatch):
+    monkeypatch.setattr(product_gpu, "_least_cycles", lambda _, problem: 0 if problem.splits else 1)
+
+
+def choose(monkeypatch, rank):
+    monkeypatch.setattr(Target, "choose", lambda _, problem, candidates: candidates[rank % len(candidates)])
 
 
 @pytest.mark.parametrize("rank", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(5, 200, 15))])
 def test_float16_products(rank, normal, monkeypatch, sources_used):
-    monkeypatch.setattr(Target, "choose", lambda _, problem, candidates: candidates[rank % len(candidates)])
+    choose(monkeypatch, rank)
     b = armpy.GraphBuilder()
     x = b.max_pool2d(b.input("x", (1, 9, 15, 24)), window=(1, 1))
     y = b.conv2d(x, normal(72, 3, 3, 24), normal(72), pads=((1, 1), (1, 1)))
     assert_as_ref(b, y, {"x": normal(1, 9, 15, 24)}, 2e-3)
     assert sources_used[-1].template == "product_mma"
+
+
+@pytest.mark.usefixtures("always_split")
+@pytest.mark.parametrize("channels", [8, 3])
+@pytest.mark.parametrize("rank", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in range(5, 200, 15))])
+def test_split_floats_keep_their_accuracy(rank, channels, normal, monkeypatch, sources_used):
+    choose(monkeypatch, rank)
+    b = armpy.GraphBuilder()
+    y = b.conv2d(
+        b.input("x", (1, 5, 7, channels)), normal(40, 3, 3, channels), normal(40), pads=((1, 1), (1, 1))
+    )
+    assert_as_ref(b, y, {"x": normal(1, 5, 7, channels)}, 1e-6, "float32")
+    assert ("splits", True) in sources_used[-1].settings
+
+
+@pytest.mark.usefixtures("always_split")
+def test_split_floats_keep_their_range(normal, sources_used):
+    x, weights, b = normal(6, 8), normal(8, 32) / 8, armpy.GraphBuilder()
+    x[:4, 0], x[4], weights[0, 0] = (np.inf, -np.inf, np.nan, 3.38e38), 1e-25 * x[4], 0
+    # Beyond bfloat16's range a float keeps only 16 bits, but it stays finite.
+    x[5, 1], weights[1] = np.finfo(np.float32).min, np.arange(32) % 2 / 2
+    graph = b.build({"y": b.matmul(b.input("x", x.shape), b.constant(weights))})
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": "gpu"}}) as net, np.errstate(invalid="ignore"):
+        actual, expected = net.run({"x": x})["y"], (x[..., None].astype(np.float64) * weights).sum(axis=1)
+    largest = np.abs(expected).max(axis=1, where=np.isfinite(expected), initial=1e-30, keepdims=True)
+    np.testing.assert_allclose(actual / largest, expected / largest, rtol=0, atol=1e-6)
+    assert ("splits", True) in sources_used[-1].settings
 
 
 @pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.int16, marks=pytest.mark.sweep)])
@@ -47,7 +85,10 @@ def test_packed_weights(normal, sources_used):
 @pytest.mark.parametrize(
     "mask", [(1, 70), *(pytest.param(s, marks=pytest.mark.sweep) for s in [(67, 70), (67, 1), (1, 69)])]
 )
-def test_attention(mask, normal, sources_used):
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 3e-3), ("float32", 2e-6)])
+@pytest.mark.parametrize("rank", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in (3, 7, 12, 18))])
+def test_attention(mask, precision, tolerance, rank, normal, monkeypatch, sources_used):
+    choose(monkeypatch, rank)
     keys, b = max(mask[1], 69), armpy.GraphBuilder()
     feeds = {
         "q": normal(2, 67, 16),
@@ -56,5 +97,5 @@ def test_attention(mask, normal, sources_used):
         "mask": normal(*mask),
     }
     y = b.attention(*(b.input(name, x.shape) for name, x in feeds.items()), scale=0.25)
-    assert_as_ref(b, y, feeds, 3e-3)
+    assert_as_ref(b, y, feeds, tolerance, precision)
     assert sources_used[-1].template == "attention_mma"

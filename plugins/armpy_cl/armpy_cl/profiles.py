@@ -71,9 +71,9 @@ PROFILES = {
             "nvidia",
             r"nvidia",
             {
-                "product": ("matrix_units", "tiles"),
+                "product": ("matrix_units", "split_floats", "tiles"),
                 "window": ("unrolled",),
-                "attention": ("matrix_units", "tiles"),
+                "attention": ("matrix_units", "split_floats", "tiles"),
             },
             sums=64,
             threads=128,

@@ -132,6 +132,10 @@ class ClDevice(Device):
         self._wrapped.clear()
         super().close()
 
+    @cached_property
+    def _uploads(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.hardware.context, self.cores)
+
     def _name_of(self, source: Source) -> str:
         return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
 
@@ -186,7 +190,11 @@ class ClDevice(Device):
         hardware, flags = self.hardware, cl.mem_flags
         if not hardware.is_cpu:
             data = np.ascontiguousarray(value, dtype)
-            return cl.Buffer(hardware.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
+            # With COPY_HOST_PTR, NVIDIA's driver keeps a copy on the host until a kernel first reads it.
+            buffer = cl.Buffer(hardware.context, flags.READ_ONLY, data.nbytes)
+            cl.enqueue_copy(self._uploads, buffer, data)
+            self._uploads.finish()
+            return buffer
         # A CPU driver works in this memory, so the one copy that arranges the value is the only one.
         data = _aligned(value, dtype, hardware.alignment)
         return cl.Buffer(hardware.context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)

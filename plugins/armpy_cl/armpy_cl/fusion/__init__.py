@@ -3,6 +3,7 @@
 from armpy_cl.fusion.absorbing import absorb
 from armpy_cl.fusion.byte_storage import store_in_bytes
 from armpy_cl.fusion.chaining import chain
+from armpy_cl.fusion.concats import nest_concats
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.pairing import pair
@@ -14,6 +15,7 @@ from armpy_core import Graph
 
 def rewrite(graph: Graph, target: Target) -> Graph:
     graph = split_weights(merge_siblings(graph), target.largest_buffer)
+    graph = nest_concats(graph)
     graph = group(store_in_bytes(graph, target))
     graph = store_in_half(graph) if target.half_storage else graph
     graph = absorb(graph, target)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.views import VIEW_OPS, View, identity, view, view_of
-from armpy_cl.kernels import decoding, launches_of, maps, region_of
+from armpy_cl.kernels import decoding, launches_of, region_of
 from armpy_cl.target import Target
 from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size
@@ -111,8 +111,7 @@ def _with_maps(
 
 
 def _is_map(node: Node) -> bool:
-    region = region_of(node)
-    return node.op != "reshape" and not (region.op or maps.wide_concat(region))
+    return node.op != "reshape" and not region_of(node).op
 
 
 def _leaves(region: Region, tensors: Iterable[Tensor], barrier: Node | None = None) -> set[Tensor]:

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from armpy_cl.codegen.views import VIEW_OPS, identity, view_of
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
-from armpy_cl.kernels.maps import MOST_PARTS
 from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size, typical_size
 
@@ -148,7 +147,7 @@ class _Kernel:
             return False
         if node.op == "gather" and self._graph.producer(node.inputs[0]) in self._members:
             return False
-        return node.op in VIEW_OPS or (len(node.inputs) <= MOST_PARTS and self._is_exclusive(node.output))
+        return node.op in VIEW_OPS or self._is_exclusive(node.output)
 
     def _look_behind(self, node: Node) -> None:
         self._views += not (node.op == "reshape" or is_elementwise(node))
@@ -165,7 +164,7 @@ class _Kernel:
             is_repeated = (
                 1 < typical_size(x.size) < typical_size(node.output.size) and node.op not in _READ_ONCE
             )
-            if is_shared_view or is_repeated or node.op in _READ_OFTEN or len(node.inputs) > MOST_PARTS:
+            if is_shared_view or is_repeated or node.op in _READ_OFTEN:
                 self._views_only.add(x)
             if producer := self._graph.producer(x):
                 heapq.heappush(self._candidates, -self._order[producer])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import View, broadcast_view, transposed_view
+from armpy_cl.kernels import attention_tiles
+from armpy_cl.kernels.attention_tiles import MmaTile
 from armpy_cl.kernels.variants import Family, Untunable, Variant
 from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
@@ -19,7 +22,6 @@ from armpy_core.backend import Node, typical_size
 OPS = ("attention", "selective_attention")
 _DEEPEST = 128
 _TEAM = 8  # Work-items that share queries.
-_MMA_THREADS = 128
 
 
 class Tile(NamedTuple):
@@ -131,17 +133,24 @@ def _plan_in_vectors(problem: Attention, target: Target, _: Untunable) -> list[L
     ]
 
 
-def _for_matrix_units(problem: Attention, target: Target) -> list[Untunable]:
-    fits = target.half_storage and target.largest_group >= _MMA_THREADS and problem.are_depths_multiples(16)
-    return [Untunable()] * fits
+def _mma_tiles(splits: bool, problem: Attention, target: Target) -> list[MmaTile]:
+    if splits == target.half_storage or not problem.are_depths_multiples(8 if splits else 16):
+        return []
+    heads, queries, keys = problem.sizes
+    sizes = attention_tiles.Problem(
+        roughly(heads), roughly(queries), typical_size(keys), *problem.depths, splits
+    )
+    return attention_tiles.tiles_for(sizes, target.largest_group, target.compute_units)
 
 
-def _plan_on_matrix_units(problem: Attention, target: Target, _: Untunable) -> list[Launch]:
+def _plan_on_matrix_units(splits: bool, problem: Attention, target: Target, tile: MmaTile) -> list[Launch]:
     heads, queries, keys = problem.sizes
     mask_lanes = 2 if is_multiple(keys, 2) else 1
-    kernel, settings = _kernel(problem, 8, 2, mask_lanes)
-    groups = (ceil_div(queries, 64), heads)
-    return [kernel.launch("attention_mma", groups, _MMA_THREADS, **settings, mask_lanes=mask_lanes)]
+    kernel, settings = _kernel(problem, 4 if splits else 8, 2, mask_lanes)
+    settings |= {"mask_lanes": mask_lanes, "splits": splits, **tile._asdict()}
+    return [
+        kernel.launch("attention_mma", (ceil_div(queries, tile.tile_rows), heads), tile.threads, **settings)
+    ]
 
 
 def _pieces(problem: Attention, target: Target) -> list[Piece]:
@@ -187,7 +196,7 @@ def _plain_gpu_kernel(problem: Attention) -> tuple[Kernel, dict[str, Any]]:
 
 def _tiles(problem: Attention, target: Target) -> list[Tile]:
     """Those that fit, first the largest that still gives every compute unit a work-group."""
-    if _for_matrix_units(problem, target) and target.matrix_units:
+    if target.half_storage and target.matrix_units and _mma_tiles(False, problem, target):
         return []
     depth, value_depth = problem.depths[0] + 8, problem.depths[1] + 4
     heads, queries = map(roughly, problem.sizes[:2])
@@ -210,7 +219,15 @@ ATTENTIONS = Family(
     "attention",
     (
         Variant("vectors", lambda *_: [Untunable()], _plan_in_vectors, cpu_schedule=True),
-        Variant("matrix_units", _for_matrix_units, _plan_on_matrix_units, needs=("matrix_units",)),
+        *(
+            Variant(
+                name,
+                partial(_mma_tiles, splits),
+                partial(_plan_on_matrix_units, splits),
+                needs=("matrix_units",),
+            )
+            for name, splits in (("matrix_units", False), ("split_floats", True))
+        ),
         Variant("tiles", _tiles, _plan_in_tiles, suffix=""),
         Variant("registers", _pieces, _plan_in_registers, _costs_of_pieces),
     ),

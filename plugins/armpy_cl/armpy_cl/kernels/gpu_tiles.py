@@ -15,7 +15,10 @@ MMA_LOCAL_BYTES = 96 << 10
 
 
 class Problem(NamedTuple):
-    """Matrix units must wait for an A that `is_gathered`: element by element, or from float32."""
+    """Matrix units must wait for an A that `is_gathered`: element by element, or from another type.
+
+    They take 16-bit elements, unless the kernel `splits` float32.
+    """
 
     batch: int
     rows: int
@@ -23,6 +26,7 @@ class Problem(NamedTuple):
     inner: int
     dtype: np.dtype[Any]
     mma: bool
+    splits: bool
     is_gathered: bool
     lead_steps: int
     normalizes: bool
@@ -30,7 +34,7 @@ class Problem(NamedTuple):
     @property
     def unit(self) -> int:
         """How many elements a work-item loads at once."""
-        return 8 if self.mma else 4
+        return 8 if self.mma and not self.splits else 4
 
 
 class Limits(NamedTuple):
@@ -54,10 +58,10 @@ class Tile(NamedTuple):
         teams = self.tile_rows // self.item_rows * self.tile_cols // self.item_cols * self.slices
         return teams * _WARP if mma else teams
 
-    def local_bytes(self, mma: bool, itemsize: int) -> int:
-        rows, cols, _, _, slices, depth, stages = self
-        padded = rows * (depth + 8) + depth * (cols + 8) if mma else rows * (depth + 4) + depth * cols
-        pair = padded * (2 if mma else itemsize)
+    def local_bytes(self, problem: Problem) -> int:
+        (rows, cols, _, _, slices, depth, stages), itemsize = self, problem.dtype.itemsize
+        padded = rows * (depth + problem.unit) + depth * (cols + 8 * problem.mma)
+        pair = padded * (16 // problem.unit if problem.mma else itemsize)
         return max(stages * pair, (slices > 1) * slices * rows * cols * itemsize)
 
 
@@ -74,6 +78,9 @@ _MMA_SHAPES = [
     (128, 32, 32, 32), (64, 32, 32, 32), (64, 32, 16, 32), (32, 64, 32, 32), (32, 64, 16, 32),
     (32, 32, 32, 32), (32, 32, 16, 16), (128, 16, 32, 16), (64, 16, 16, 16), (16, 128, 16, 32),
     (16, 64, 16, 32), (16, 32, 16, 32), (32, 16, 16, 16), (16, 16, 16, 16),
+    # With heights between the powers of two, a product's tiles more often come to one for each compute unit.
+    (192, 128, 48, 64), (160, 128, 80, 32), (160, 128, 80, 64), (96, 128, 48, 64), (96, 128, 48, 32),
+    (80, 128, 80, 32), (96, 64, 48, 32), (80, 64, 80, 32), (48, 64, 48, 32), (48, 32, 48, 32),
 ]  # fmt: skip
 
 
@@ -100,20 +107,23 @@ def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
         if not min(largest_group, 64) <= threads <= min(largest_group, 256):
             return False
         for_moments = 4 * threads + 8 * rows if problem.normalizes else 0
-        if tile.local_bytes(mma, problem.dtype.itemsize) + for_moments > limits.local_bytes:
+        if tile.local_bytes(problem) + for_moments > limits.local_bytes:
             return False
         # The code of a lead is repeated for each load.
-        if problem.lead_steps and (rows > threads or rows * depth > 4 * problem.unit * threads):
+        if problem.lead_steps and (threads % rows or rows * depth > 4 * problem.unit * threads):
             return False
+        if tile.slices > 1 and rows * cols // 4 > threads and rows * cols // 4 % threads:
+            return False
+        if problem.splits:
+            return tile.item_cols >= 32 and tile.item_rows * tile.item_cols <= 3072
         if mma:
             # Integers need up to three sums for each result.
             return problem.dtype.kind == "f" or tile.item_rows * tile.item_cols <= 1024
         # More than this on its way through registers crowds out the sums.
         return depth >= 8 and 2 <= (rows + cols) * depth // threads <= 32 and 4 * threads >= max(depth, cols)
 
-    shapes, depths, stages = (
-        (_MMA_SHAPES, (16, 32, 64), (2, 3, 4)) if mma else (_SHAPES, (4, 8, 16, 32), (2,))
-    )
+    shapes, stages = (_MMA_SHAPES, (2, 3, 4)) if mma else (_SHAPES, (2,))
+    depths = [problem.unit * units for units in (1, 2, 4, 8)[mma:]]
     tiles = (
         Tile(*shape, slices, slices * depth, count)
         for shape, slices, depth, count in product(shapes, (1, 2, 4, 8, 16, 32), depths, stages)
@@ -149,12 +159,16 @@ _PLAIN = _Costs(
 _MMA = _Costs(
     0.00029, 0.00054, 0.072, 0.15, 0.002, 0.13, 0.19, 16, 440000, 5.2, 6000, 11, 530, 0.32, 0.046, 610, 370
 )
+_SPLIT = _Costs(
+    0.0022, 0.01, 0.1, 0.15, 0.002, 0.13, 0.3, 30, 220000, 3, 5000, 5.5, 530, 0.32, 0.046, 610, 370
+)
 
 
 def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     """A compute unit is held up by the sum of its work, or by the waiting of its work-groups, or by both."""
     rows, cols, item_rows, item_cols, slices, depth, stages = tile
-    c, threads, results = _MMA if problem.mma else _PLAIN, tile.threads(problem.mma), rows * cols
+    c = _SPLIT if problem.splits else _MMA if problem.mma else _PLAIN
+    threads, results = tile.threads(problem.mma), rows * cols
     groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
     per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
     per_result = c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)

@@ -10,7 +10,7 @@ from armpy_cl.codegen.kernel import Kernel
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import VIEW_OPS
-from armpy_cl.kernels import maps, windows
+from armpy_cl.kernels import windows
 from armpy_core.backend import Tensor
 
 # By the anchor of a lead's region.
@@ -35,7 +35,7 @@ class Lead(NamedTuple):
     def of(region: Region, is_kept: bool) -> Lead | None:
         """None if `region` needs a kernel of its own."""
         lead = Lead(region, is_kept)
-        if region.op not in _KINDS or lead.form.held.itemsize != 4 or maps.wide_concat(region):
+        if region.op not in _KINDS or lead.form.held.itemsize != 4:
             return None
         if region.op == "conv2d" and not windows.is_depthwise(region.anchor):
             return None

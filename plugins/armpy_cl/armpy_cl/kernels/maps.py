@@ -4,28 +4,17 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.sizes import larger
 from armpy_cl.target import Target, ceil_div
-from armpy_core import TensorInfo
-from armpy_core.backend import Node, Tensor, is_elementwise, same_size
+from armpy_core.backend import Tensor, is_elementwise, same_size
 
-MOST_PARTS = 8
 ELEMENTS_PER_CPU_ITEM = 4096
 
 
 def plan(region: Region, target: Target) -> list[Launch]:
-    if wide := wide_concat(region):
-        return _concat_in_rounds(list(region.producers.values()), wide, target)
     return [launch(region, region.output, target)]
 
 
 def plan_append(region: Region, target: Target) -> list[Launch]:
     return [launch(region, region.anchor.inputs[0], target, at_end_of=region.output)]
-
-
-def wide_concat(region: Region) -> Node | None:
-    """One with more parts than a kernel takes."""
-    return next(
-        (n for n in region.producers.values() if n.op == "concat" and len(n.inputs) > MOST_PARTS), None
-    )
 
 
 def launch(region: Region, output: Tensor, target: Target, at_end_of: Tensor | None = None) -> Launch:
@@ -57,18 +46,3 @@ def _row_width(region: Region, output: Tensor) -> int:
         for node in region.producers.values()
     )
     return output.size if is_flat else next((size for size in reversed(output.shape) if size > 1), 1)
-
-
-def _concat_in_rounds(nodes: list[Node], wide: Node, target: Target) -> list[Launch]:
-    """A kernel has room for only so many arguments, so a few parts at a time are joined in scratch memory."""
-    axis, shape = wide.attrs["axis"], list(wide.output.shape)
-    before, after = nodes[: nodes.index(wide)], nodes[nodes.index(wide) + 1 :]
-    launches, joined = [], []
-    for start in range(0, len(wide.inputs), MOST_PARTS):
-        parts = wide.inputs[start : start + MOST_PARTS]
-        shape[axis] = sum(part.shape[axis] for part in parts)
-        joined.append(Tensor(TensorInfo(shape, wide.output.dtype)))
-        launches.append(
-            launch(Region([*before, Node("concat", parts, (joined[-1],), wide.attrs)]), joined[-1], target)
-        )
-    return launches + plan(Region([Node("concat", tuple(joined), wide.outputs, wide.attrs), *after]), target)

@@ -1,14 +1,16 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
 
 from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
-from armpy_cl.codegen.views import View, broadcast_view, identity, strides_of, view
+from armpy_cl.codegen.views import View, broadcast_view, contiguous_strides, identity, strides_of, view
 from armpy_cl.kernels import product_cpu, product_gpu, product_registers
 from armpy_cl.kernels.product import Left, Product, Right
 from armpy_cl.kernels.variants import Family
 from armpy_cl.target import Target
+from armpy_core.backend import typical_size
 
 PRODUCTS = Family("product", (*product_cpu.VARIANTS, *product_gpu.VARIANTS, *product_registers.VARIANTS))
 
@@ -24,6 +26,9 @@ def as_product(region: Region) -> Product:
     rows, (inner, columns) = a.shape[-2], b.shape[-2:]
     batch, count = math.prod(batch_shape), math.prod(b.shape[:-2])
     memory, index = region.strided(a)
+    in_output = None
+    if count == 1 and not index.strides((batch * rows, inner)):
+        index, in_output = _rows_as_in_memory(index, a.shape, columns)
     if count == 1 and (strides := index.strides((batch * rows, inner))):
         batch, rows, a_batch, b_batch = 1, batch * rows, View((), index.offset), View(())
     else:
@@ -36,4 +41,14 @@ def as_product(region: Region) -> Product:
     right = Right(
         b, count, b_batch, identity(b.size), lambda value: value.reshape(count, inner, columns), "matmul"
     )
-    return Product(region, node.output, region.output, None, batch, rows, columns, inner, left, right)
+    return Product(region, node.output, region.output, in_output, batch, rows, columns, inner, left, right)
+
+
+def _rows_as_in_memory(index: View, shape: Sequence[int], columns: int) -> tuple[View, View | None]:
+    """If in another order the rows of A are evenly spaced: A in that order, and where the results then go."""
+    strides, outputs = strides_of(index, shape), contiguous_strides((*shape[:-1], columns))
+    order = [*sorted(range(len(shape) - 1), key=lambda axis: -typical_size(strides[axis])), -1]
+    reordered = view(((shape[axis], strides[axis]) for axis in order), index.offset)
+    if not reordered.strides((math.prod(shape[:-1]), shape[-1])):
+        return index, None
+    return reordered, view([*((shape[axis], outputs[axis]) for axis in order[:-1]), (columns, 1)])

@@ -19,6 +19,7 @@ from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor, same_size
 
+_SPLIT = "split_floats"
 _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
 
 
@@ -26,7 +27,7 @@ def takes_lead(p: Product, target: Target) -> bool:
     assert p.lead
     return (
         same_size(p.lead.width, p.inner)
-        and is_multiple(p.inner, _problem(p, target).unit)
+        and is_multiple(p.inner, _quickest(p, target).unit)
         and _cycles(p, target) < math.inf
     )
 
@@ -36,28 +37,31 @@ def lead_pays(p: Product, target: Target) -> bool:
     return _cycles(p, target) < _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
 
 
-def _candidates(on_matrix_units: bool, p: Product, target: Target) -> list[Tile]:
-    """Plain tiles leave to matrix units whatever those can take."""
+def _unsplit_tiles(on_matrix_units: bool, p: Product, target: Target) -> list[Tile]:
+    """Plain tiles leave to matrix units whatever those can take in 16 bits."""
     problem = _problem(p, target)
-    if problem.mma != on_matrix_units:
-        return []
-    tiles, earlier = (
-        tiles_for(problem, _limits(problem, target)),
-        target.packing(p.b.tensor, (p.b.form, problem.mma)),
-    )
-    sharing = (
-        [tile for tile in tiles if _packing(p, tile, problem.mma).fits_in(earlier, tile)] if earlier else []
-    )
+    return _tiles(p, target, problem) if problem.mma == on_matrix_units else []
+
+
+def _split_tiles(p: Product, target: Target) -> list[Tile]:
+    problem = _quickest(p, target)
+    return _tiles(p, target, problem) if problem.splits else []
+
+
+def _tiles(p: Product, target: Target, problem: Problem) -> list[Tile]:
+    tiles = tiles_for(problem, _limits(problem, target))
+    earlier = target.packing(p.b.tensor, (p.b.form, problem.unit))
+    sharing = [tile for tile in tiles if earlier and _packing(p, tile, problem).fits_in(earlier, tile)]
     return sharing or tiles
 
 
-def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
-    is_fixed, problem = p.b.tensor.is_constant, _problem(p, target)
+def _plan(splits: bool, p: Product, target: Target, tile: Tile) -> list[Launch]:
+    is_fixed, problem = p.b.tensor.is_constant, _problem(p, target, splits)
     mma, unit = problem.mma, problem.unit
-    own = _packing(p, tile, mma)
-    earliest = target.packing(p.b.tensor, (p.b.form, mma), own)
+    own = _packing(p, tile, problem)
+    earliest = target.packing(p.b.tensor, (p.b.form, unit), own)
     b_height, b_width, run = earliest if own.fits_in(earliest, tile) else own
-    threads, out_lanes = tile.threads(mma), 8 if run == 8 else target.lanes(p.columns)
+    threads, out_lanes = tile.threads(mma), 8 if mma and _has_eights(p, tile) else target.lanes(p.columns)
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
@@ -90,7 +94,7 @@ def _plan(p: Product, target: Target, tile: Tile) -> list[Launch]:
         out_lanes=out_lanes,
         threads=threads,
         **tile._replace(stages=min(tile.stages, own.height // tile.depth) if mma else tile.stages)._asdict(),
-        **({"wide_b": p.b.tensor.dtype != np.int8} if mma else {}),
+        **({"wide_b": p.b.tensor.dtype != np.int8, "splits": splits} if mma else {}),
     )
     return [*launches, launch]
 
@@ -106,12 +110,16 @@ class _Packing(NamedTuple):
         return self.height <= other.height and other.width % tile.tile_cols == 0 and self.run == other.run
 
 
-def _packing(p: Product, tile: Tile, mma: bool) -> _Packing:
-    has_eights = mma and tile.slices == 1 and tile.item_cols >= 32 and p.columns % 8 == 0
+def _has_eights(p: Product, tile: Tile) -> bool:
+    """Whether a work-item of matrix units ends with runs of eight neighbouring results."""
+    return tile.slices == 1 and tile.item_cols >= 32 and is_multiple(p.columns, 8)
+
+
+def _packing(p: Product, tile: Tile, problem: Problem) -> _Packing:
     height, width = (
         ceil_div(size, step) * step for size, step in ((p.inner, tile.depth), (p.columns, tile.tile_cols))
     )
-    return _Packing(height, width, 8 if has_eights else 4 * mma)
+    return _Packing(height, width, 0 if problem.unit == 4 else 8 if _has_eights(p, tile) else 4)
 
 
 def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
@@ -125,17 +133,31 @@ def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
     return np.dtype(np.int16) if in_shorts else p.dtype
 
 
-def _problem(p: Product, target: Target) -> Problem:
+def _problem(p: Product, target: Target, splits: bool = False) -> Problem:
     kind, steps = (p.lead.form.kind, p.lead.steps) if p.lead else ("", 0)
     # A window is more work than the product after it, and plain tiles have more work-items to share it.
-    mma = target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window"
-    is_gathered = mma and not (p.is_aligned(8) and p.a.memory.dtype.itemsize == 2)
+    mma = splits or (target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window")
+    unit = 4 if splits else 8
+    is_gathered = mma and not (p.is_aligned(unit) and p.a.memory.dtype.itemsize * unit == 16)
     batch, rows, columns, inner = map(roughly, (p.batch, p.rows, p.columns, p.inner))
-    return Problem(batch, rows, columns, inner, p.dtype, mma, is_gathered, steps, kind == "normalization")
+    return Problem(
+        batch, rows, columns, inner, p.dtype, mma, splits, is_gathered, steps, kind == "normalization"
+    )
+
+
+def _quickest(p: Product, target: Target) -> Problem:
+    """Splitting floats pays where multiplying takes most of the time."""
+    is_plain_float = _stored_type(p, target) == np.float32 and not (p.lead and p.lead.form.kind == "window")
+    if not (is_plain_float and _SPLIT not in target.without and target.matrix_units):
+        return _problem(p, target)
+    return min(_problem(p, target), _problem(p, target, splits=True), key=partial(_least_cycles, target))
 
 
 def _cycles(p: Product, target: Target) -> float:
-    problem = _problem(p, target)
+    return _least_cycles(target, _quickest(p, target))
+
+
+def _least_cycles(target: Target, problem: Problem) -> float:
     return least_cycles(problem, _limits(problem, target))
 
 
@@ -154,7 +176,12 @@ def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int,
 
 VARIANTS = (
     Variant(
-        "matrix_units", partial(_candidates, True), _plan, needs=("matrix_units",), suffix=" on matrix units"
+        "matrix_units",
+        partial(_unsplit_tiles, True),
+        partial(_plan, False),
+        needs=("matrix_units",),
+        suffix=" on matrix units",
     ),
-    Variant("tiles", partial(_candidates, False), _plan, suffix=" in tiles"),
+    Variant(_SPLIT, _split_tiles, partial(_plan, True), needs=("matrix_units",)),
+    Variant("tiles", partial(_unsplit_tiles, False), partial(_plan, False), suffix=" in tiles"),
 )
