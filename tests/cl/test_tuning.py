@@ -215,8 +215,9 @@ def test_the_samples_have_work_for_every_variant(half_storage):
     unused = {(family.name, x.name) for family, _, _ in kinds for x in family.variants if not x.cpu_schedule}
     for family, dtype, graphs in kinds:
         for variant in family.variants:
-            entry = entry_of(target.profile, family.kind(dtype, target))
-            forced = target.with_tuned({entry: {variant.name: 0}})
+            # For all families, since activations are kept in bytes only where products take them so.
+            entries = [entry_of(target.profile, each.family.kind(dtype, target)) for each in kinds]
+            forced = target.with_tuned({entry: {variant.name: 0} for entry in entries})
             nodes = [node for graph in graphs for node in rewrite(graph, forced).nodes]
             unused -= {(family.name, x.variant) for node in nodes for x in launches_of(node, forced)}
     only_in_float16 = {"halves", "halves_in_images", "matrix_units"}

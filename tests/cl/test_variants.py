@@ -13,6 +13,8 @@ from armpy_cl.fusion import rewrite
 from armpy_cl.kernels import launches_of, winograd
 from armpy_cl.profiles import PROFILES, profile_of
 from armpy_cl.target import Target
+from onnx import numpy_helper
+from onnx_reader.oracle import parsed
 
 import armpy_core as armpy
 from armpy_core.testing import check
@@ -108,23 +110,103 @@ def test_a_product_in_slices(variant, run_as):
     run_as(variant, graph, {"x": x}, wanted=lambda tile: tile.slices > 1 or variant == "subgroups")
 
 
-@pytest.mark.parametrize("variant", ["lines", "images"])
+def depthwise(variant, shape=(2, 9, 14, 12), window=(3, 4), **attrs):
+    """A graph, and its input."""
+    channels, b = shape[3], armpy.GraphBuilder()
+    x, weights = operands(variant, shape, (channels, *window, 1))
+    return b.build({"y": b.conv2d(b.input("x", shape, x.dtype), weights, groups=channels, **attrs)}), x
+
+
+DEPTHWISE = ["lines", *PRODUCTS[1:]]
+
+
+@pytest.mark.parametrize("variant", DEPTHWISE)
 @pytest.mark.parametrize("pixels", [4, pytest.param(1, marks=pytest.mark.sweep)])
 def test_a_depthwise_convolution(variant, pixels, run_as):
-    x, weights = operands(variant, (2, 9, 14, 12), (12, 3, 4, 1))
+    graph, x = depthwise(variant, strides=(1, 2), dilations=(2, 1), pads=PADS)
+    run_as(variant, graph, {"x": x}, wanted=lambda step: step.pixels == pixels)
+
+
+@pytest.mark.parametrize("variant", [each for each in DEPTHWISE if "images" not in each])
+@pytest.mark.parametrize(("channels", "window"), [(7, (3, 3)), (8, (2, 9))])
+def test_depthwise_with_odd_channels_or_lines_of_several_runs(variant, channels, window, run_as):
+    graph, x = depthwise(variant, (1, 11, 23, channels), window, strides=(2, 1), dilations=(1, 2), pads=PADS)
+    run_as(variant, graph, {"x": x}, wanted=lambda step: step.pixels == 2)
+
+
+@pytest.mark.parametrize("variant", ["subgroups", "halves_in_images", "dot_khr", "dot_arm"])
+def test_depthwise_of_symbolic_sizes(variant, run_as, launched):
+    x, weights = operands(variant, (2, 9, 14, 8), (8, 1, 3, 3))
+    kind, op = "float", "Conv"
+    steps = "u = Transpose <perm = [0, 3, 1, 2]> (x)"
+    if variant.startswith("dot_"):
+        # As a quantized layer ends, so that it is kept in bytes.
+        x, kind, op = x.astype(np.int32), "int32", "ConvInteger"
+        steps = "c = Clip(x, low, high) b = Cast <to = 2> (c) u = Transpose <perm = [0, 3, 1, 2]> (b)"
+    model = parsed(
+        f"g ({kind}[n, h, w, 8] x) => ({kind}[] y) <int32 low = {{0}}, int32 high = {{255}}>"
+        f"{{ {steps} y = {op} <group = 8, pads = [1, 2, 2, 0]> (u, k) }}"
+    )
+    model.graph.initializer.append(numpy_helper.from_array(weights, "k"))
+    crops = (x[:, :7, :9], x, x[:, :8, :11], x[:, :5, :13])
+    run_as(variant, model, *({"x": crop} for crop in crops))
+    assert sum(launch.variant == variant for launch in launched) < len(crops)
+
+
+def attention(feed, op="attention", **attrs):
     b = armpy.GraphBuilder()
-    y = b.conv2d(b.input("x", x.shape), weights, strides=(1, 2), dilations=(2, 1), pads=PADS, groups=12)
-    run_as(variant, b.build({"y": y}), {"x": x}, wanted=lambda step: step.pixels == pixels)
+    inputs = [b.input(name, x.shape, x.dtype) for name, x in feed.items()]
+    return b.build({"y": b.apply(op, *inputs, scale=0.3, **attrs)})
 
 
-@pytest.mark.parametrize(("depth", "value_depth"), [(12, 20), pytest.param(5, 19, marks=pytest.mark.sweep)])
-def test_attention(depth, value_depth, run_as, normal):
-    mask = np.where(normal(2, 1, 11, 13) > 0, 0, -np.inf).astype(np.float32)
+@pytest.fixture
+def heads(normal):
+    def make(queries, keys, depth=12, value_depth=20):
+        shapes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, value_depth)}
+        return {name: normal(2, 3, *shape) for name, shape in shapes.items()}
+
+    return make
+
+
+ATTENTIONS = ["registers", "subgroups", "halves"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "depth", "value_depth", "item_depth"),
+    [
+        *((variant, 12, 20, 8) for variant in ATTENTIONS),
+        ("subgroups", 32, 32, 16),
+        ("subgroups", 19, 37, 32),
+        pytest.param("registers", 5, 19, 8, marks=pytest.mark.sweep),
+    ],
+)
+def test_attention(variant, depth, value_depth, item_depth, run_as, heads, normal):
+    mask = np.where(normal(2, 1, 21, 13) > 0, 0, -np.inf).astype(np.float32)
     mask[..., :9], mask[..., -1] = -np.inf, 0
-    feed = {"q": normal(2, 3, 11, depth), "k": normal(2, 3, 13, depth), "v": normal(2, 3, 13, value_depth)}
-    feed["mask"], b = mask, armpy.GraphBuilder()
-    y = b.attention(*(b.input(name, x.shape) for name, x in feed.items()), scale=0.3)
-    run_as("registers", b.build({"y": y}), feed, wanted=lambda piece: piece.item_depth == 8)
+    feed = heads(21, 13, depth, value_depth) | {"mask": mask}
+    run_as(variant, attention(feed), feed, wanted=lambda piece: piece.item_depth == item_depth)
+
+
+@pytest.mark.parametrize("variant", ATTENTIONS)
+def test_causal_attention_of_symbolic_lengths(variant, run_as, heads, launched):
+    inputs = "float[2, 3, n, 12] q, float[2, 3, n, 12] k, float[2, 3, n, 20] v"
+    model = parsed(f"g ({inputs}) => (float[] y) {{ y = Attention <is_causal = 1> (q, k, v) }}", opset=23)
+    lengths = (19, 33, 32, 17)
+    run_as(variant, model, *(heads(n, n) for n in lengths))
+    assert sum(launch.variant == variant for launch in launched) < len(lengths)
+
+
+@pytest.mark.parametrize("variant", ATTENTIONS)
+def test_attention_that_selects_its_scores(variant, run_as, heads, normal):
+    feed = heads(18, 11) | {"keep": normal(18, 11) > 0, "fill": normal(1, 11)}
+    run_as(variant, attention(feed, "selective_attention"), feed, wanted=lambda piece: piece.chunk == 4)
+
+
+@pytest.mark.parametrize("variant", ATTENTIONS)
+def test_attention_gives_zeros_for_a_batch_whose_keys_are_all_masked(variant, run_as, heads):
+    feed = heads(17, 10) | {"mask": np.zeros((2, 1, 1, 10), np.float32)}
+    feed["mask"][0], feed["mask"][1, ..., 7:] = -np.inf, -np.inf
+    run_as(variant, attention(feed, nan_as_zero=True), feed)
 
 
 def test_winograd_in_single_lanes_where_registers_are_few(launched, normal, monkeypatch):
@@ -192,6 +274,43 @@ def test_profiles_prefer_and_pass_over_what_is_missing():
     assert variants_of(linear(), "mali", **halves, without={"images"}) == ["halves"]
     assert variants_of(linear(), "mali", largest_image=16) == ["registers"]
     assert variants_of(linear(rows=3), "intel") == ["registers"]
+
+
+def test_profiles_prefer_for_depthwise_and_attention_what_they_do_for_products(heads):
+    def chosen(graph, **changes):
+        return [variants_of(graph, name, **changes)[0] for name in ("mali", "adreno", "intel", "amd")]
+
+    floats, of_bytes, attends = depthwise("lines")[0], depthwise("dot_khr")[0], attention(heads(16, 16))
+    assert chosen(floats) == chosen(floats, half_storage=True) == ["lines", "images", "subgroups", "lines"]
+    assert chosen(of_bytes) == ["dot_arm", "dot_khr", "dot_khr", "dot_amd"]
+    assert chosen(of_bytes, without={"dot_khr"}) == ["dot_arm", "dot_qcom", "lines", "dot_amd"]
+    assert chosen(attends, half_storage=True) == ["registers", "registers", "subgroups", "registers"]
+    halves = {"half_storage": True, "half_arithmetic": True}
+    assert chosen(floats, **halves) == ["halves_in_images", "halves_in_images", "subgroups", "lines"]
+    assert chosen(attends, **halves) == ["halves", "halves", "subgroups", "registers"]
+    for graph, plain in ((floats, "lines"), (of_bytes, "lines"), (attends, "registers")):
+        assert chosen(graph, **halves, passes_probe=lambda _: False) == [plain] * 4
+
+
+def test_what_would_not_fill_a_subgroup_or_a_vector_takes_the_plain_variant(heads):
+    halves = {"half_storage": True, "half_arithmetic": True}
+    assert variants_of(depthwise("lines", (1, 5, 6, 8))[0], "intel") == ["lines"]
+    assert variants_of(depthwise("lines")[0], "intel", largest_group=8) == ["lines"]
+    assert variants_of(depthwise("lines", (1, 5, 6, 7))[0], "mali", **halves) == ["halves"]
+    assert variants_of(depthwise("dot_arm", window=(3, 1))[0], "mali") == ["lines"]
+    assert variants_of(attention(heads(15, 16)), "intel") == ["registers"]
+    assert variants_of(attention(heads(16, 16)), "intel", largest_group=8) == ["registers"]
+    assert variants_of(attention(heads(16, 16, 6)), "mali", **halves) == ["registers"]
+
+
+def test_a_layer_keeps_the_variant_that_it_was_tuned_with_when_a_newer_one_is_preferred(heads):
+    for graph, older in ((depthwise("lines")[0], "lines"), (attention(heads(16, 16)), "registers")):
+        posed = {}
+        variants_of(graph, "intel", without={"subgroups"}, posed=posed)
+        (variant, _), (problem, candidates) = posed.items()
+        tuned = {problem: candidates[1]._asdict()}
+        assert variants_of(graph, "intel", tuned=tuned) == [older]
+        assert variants_of(graph, "intel", tuned=tuned | {variant: {"variant": "subgroups"}}) == ["subgroups"]
 
 
 def test_a_fit_without_half_arithmetic_does_not_turn_it_off():

@@ -34,6 +34,8 @@ PROFILES = {
             {
                 **_IN_REGISTERS,
                 "product": ("dot_arm", "dot_khr", "halves_in_images", "halves", "images", "registers"),
+                "window": ("dot_arm", "dot_khr", "halves_in_images", "halves", "lines"),
+                "attention": ("halves", "registers"),
             },
             sums=16,
             threads=64,
@@ -45,7 +47,8 @@ PROFILES = {
             {
                 **_IN_REGISTERS,
                 "product": ("dot_khr", "dot_qcom", "halves_in_images", "halves", "images", "registers"),
-                "window": ("images", "lines"),
+                "window": ("dot_khr", "dot_qcom", "halves_in_images", "halves", "images", "lines"),
+                "attention": ("halves", "registers"),
             },
             sums=32,
             threads=128,
@@ -54,7 +57,12 @@ PROFILES = {
         Profile(
             "intel",
             r"intel",
-            {**_IN_REGISTERS, "product": ("dot_khr", "subgroups", "registers")},
+            {
+                **_IN_REGISTERS,
+                "product": ("dot_khr", "subgroups", "registers"),
+                "window": ("dot_khr", "subgroups", "lines"),
+                "attention": ("subgroups", "registers"),
+            },
             sums=16,
             threads=64,
             busy_items=64,
@@ -62,7 +70,11 @@ PROFILES = {
         Profile(
             "amd",
             r"\bamd\b|advanced micro devices",
-            {**_IN_REGISTERS, "product": ("dot_amd", "dot_khr", "registers")},
+            {
+                **_IN_REGISTERS,
+                "product": ("dot_amd", "dot_khr", "registers"),
+                "window": ("dot_amd", "dot_khr", "lines"),
+            },
             sums=32,
             threads=128,
             busy_items=512,

@@ -14,7 +14,7 @@ from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import View, broadcast_view, transposed_view
 from armpy_cl.kernels import attention_tiles
 from armpy_cl.kernels.attention_tiles import MmaTile
-from armpy_cl.kernels.variants import Family, Untunable, Variant
+from armpy_cl.kernels.variants import SUBGROUP, Family, Form, Untunable, Variant
 from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Node, typical_size
@@ -91,9 +91,12 @@ def place_in_output(region: Region) -> View | None:
 
 
 def _kernel(
-    problem: Attention, lanes: int, out_lanes: int, mask_lanes: int = 1
+    problem: Attention, lanes: int, out_lanes: int, mask_lanes: int = 1, shares: bool = False
 ) -> tuple[Kernel, dict[str, Any]]:
-    """With the functions and the settings that all the templates have."""
+    """With the functions and the settings that all the templates have.
+
+    A subgroup that `shares` keys and values reads them one element to a work-item.
+    """
     region, node = problem.region, problem.region.anchor
     (q, k, v), selects = node.inputs[:3], node.op == "selective_attention"
     (heads, queries, keys), (depth, value_depth) = problem.sizes, problem.depths
@@ -101,7 +104,8 @@ def _kernel(
     kernel.sizes(queries=queries, keys=keys)
     kernel.scalar(np.array(node.attrs["scale"], np.float32), "scale")
     for name, x in (("query", q), ("key", k), ("value_at", v)):
-        kernel.reader(name, x, {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}, lanes)
+        at_once = 1 if shares and name != "query" else lanes
+        kernel.reader(name, x, {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}, at_once)
     mask_kind = ""
     for name, x in zip(("keep", "fill") * selects, node.inputs[3:], strict=False):
         index = broadcast_view(x.shape, (*q.shape[:-2], queries, keys))
@@ -153,7 +157,12 @@ def _plan_on_matrix_units(splits: bool, problem: Attention, target: Target, tile
     ]
 
 
-def _pieces(problem: Attention, target: Target) -> list[Piece]:
+def _pieces(form: Form, problem: Attention, target: Target) -> list[Piece]:
+    if form.arithmetic == "halves" and not (target.half_arithmetic and problem.are_depths_multiples(4)):
+        return []
+    # With fewer queries most of a subgroup would idle.
+    if form.weights == "subgroups" and min(roughly(problem.sizes[1]), target.largest_group) < SUBGROUP:
+        return []
     depths = dict.fromkeys(min(depth, ceil_div(problem.depths[1], 4) * 4) for depth in (64, 32, 16, 8))
     return list(map(Piece._make, product(depths, (8, 4))))
 
@@ -173,12 +182,15 @@ def _costs_of_pieces(problem: Attention, target: Target) -> Callable[[Piece], fl
     return cost
 
 
-def _plan_in_registers(problem: Attention, target: Target, piece: Piece) -> list[Launch]:
+def _plan_in_registers(form: Form, problem: Attention, target: Target, piece: Piece) -> list[Launch]:
     (heads, queries, _), threads = problem.sizes, target.group_size(target.profile.threads)
-    kernel, settings = _plain_gpu_kernel(problem)
+    shares = form.weights == "subgroups"
+    kernel, settings = _plain_gpu_kernel(problem, shares)
     kernel.sizes(heads=heads)
-    groups = (ceil_div(heads * queries * ceil_div(problem.depths[1], piece.item_depth), threads),)
-    return [kernel.launch("attention_registers", groups, threads, **settings, **piece._asdict())]
+    rows = ceil_div(queries, SUBGROUP) * SUBGROUP if shares else queries
+    groups = (ceil_div(heads * rows * ceil_div(problem.depths[1], piece.item_depth), threads),)
+    settings |= piece._asdict() | form._asdict()
+    return [kernel.launch("attention_registers", groups, threads, **settings)]
 
 
 def _plan_in_tiles(problem: Attention, target: Target, tile: Tile) -> list[Launch]:
@@ -187,9 +199,9 @@ def _plan_in_tiles(problem: Attention, target: Target, tile: Tile) -> list[Launc
     return [kernel.launch("attention_gpu", groups, tile.threads, **settings, **tile._asdict())]
 
 
-def _plain_gpu_kernel(problem: Attention) -> tuple[Kernel, dict[str, Any]]:
+def _plain_gpu_kernel(problem: Attention, shares: bool = False) -> tuple[Kernel, dict[str, Any]]:
     lanes = 4 if problem.are_depths_multiples(4) else 1
-    kernel, settings = _kernel(problem, lanes, lanes)
+    kernel, settings = _kernel(problem, lanes, lanes, shares=shares)
     kernel.helper("exp", ctype(np.float32))
     return kernel, {"lanes": lanes, **settings}
 
@@ -215,6 +227,11 @@ def _tiles(problem: Attention, target: Target) -> list[Tile]:
     return sorted(tiles, key=lambda tile: (tile.rows >= 2 * max(queries, 8), idle_units(tile)))
 
 
+def _in_registers(name: str, form: Form, is_newer: bool = True) -> Variant[Attention]:
+    pieces, launches = partial(_pieces, form), partial(_plan_in_registers, form)
+    return Variant(name, pieces, launches, _costs_of_pieces, form.needs, is_newer=is_newer)
+
+
 ATTENTIONS = Family(
     "attention",
     (
@@ -229,6 +246,8 @@ ATTENTIONS = Family(
             for name, splits in (("matrix_units", False), ("split_floats", True))
         ),
         Variant("tiles", _tiles, _plan_in_tiles, suffix=""),
-        Variant("registers", _pieces, _plan_in_registers, _costs_of_pieces),
+        _in_registers("registers", Form(), is_newer=False),
+        _in_registers("subgroups", Form("subgroups")),
+        _in_registers("halves", Form(arithmetic="halves")),
     ),
 )

@@ -12,18 +12,15 @@ import numpy as np
 from armpy_cl.codegen.kernel import Image, Launch, Packed
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.product import Product
-from armpy_cl.kernels.variants import Variant
+from armpy_cl.kernels.variants import DOT_FORMS, SUBGROUP, Form, Variant, pack_bytes
 from armpy_cl.sizes import roughly
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor
 
-SUBGROUP = 16
 # B is padded to this whatever the tile, so that the plans of a network share one copy.
 _COLUMN_STEP = 16
 # Qualcomm's dot product saturates, which no sum of so many bytes reaches.
 _LONGEST_DOT = 1 << 16
-# These multiply signed bytes only, so A is offset by 128.
-_SIGNED_DOTS = ("dot_arm", "dot_amd")
 _SHAPES = ((4, 4), (4, 8), (8, 4), (8, 8), (2, 4), (2, 8), (1, 4), (1, 8))
 
 
@@ -41,18 +38,7 @@ class Tile(NamedTuple):
         return self.threads // (self.slices * self.across) * self.item_rows
 
 
-class _Form(NamedTuple):
-    """Each is a feature that the device must have, or is empty for plain OpenCL C."""
-
-    weights: str = ""  # "images" or "subgroups".
-    arithmetic: str = ""  # "halves", or a form of dot product.
-
-    @property
-    def dots(self) -> bool:
-        return self.arithmetic.startswith("dot_")
-
-
-def _candidates(form: _Form, p: Product, target: Target) -> list[Tile]:
+def _candidates(form: Form, p: Product, target: Target) -> list[Tile]:
     if p.lead or not _computes(form, p, target):
         return []
     sizes = tuple(dict.fromkeys(map(target.group_size, (target.profile.threads, 64, 128))))
@@ -63,7 +49,7 @@ def _candidates(form: _Form, p: Product, target: Target) -> list[Tile]:
     return [tile for tile in tiles if tile.item_cols == 4] if is_narrow else tiles
 
 
-def _computes(form: _Form, p: Product, target: Target) -> bool:
+def _computes(form: Form, p: Product, target: Target) -> bool:
     b = p.b.tensor
     if form.dots:
         are_bytes = p.a.memory.dtype == np.uint8 and b.dtype == np.int8 and p.dtype == np.int32
@@ -112,9 +98,9 @@ def _costs(p: Product, target: Target) -> Callable[[Tile], float]:
     return cost
 
 
-def _plan(form: _Form, p: Product, target: Target, tile: Tile) -> list[Launch]:
+def _plan(form: Form, p: Product, target: Target, tile: Tile) -> list[Launch]:
     width, per_step = _width(p), 4 if form.dots else 1
-    is_offset = form.arithmetic in _SIGNED_DOTS
+    is_offset = form.is_offset
     height = p.inner // per_step + is_offset
     wanted = (8, 4) if form.arithmetic == "halves" else (4,)
     if form.dots:
@@ -128,7 +114,7 @@ def _plan(form: _Form, p: Product, target: Target, tile: Tile) -> list[Launch]:
     kernel.sizes(across_bits=tile.across.bit_length() - 1)
     b: Packed | Tensor
     if form.dots:
-        pack = partial(_pack_bytes, p.b.matrices, width, is_offset)
+        pack = partial(pack_bytes, p.b.matrices, width, is_offset)
         b = Packed(p.b.tensor, p.dtype, (p.b.form, "bytes", is_offset), pack)
     elif p.b.tensor.is_constant:
         memory = Image if form.weights == "images" else Packed
@@ -174,24 +160,16 @@ def _pack(matrices: Callable[[Array], Array], width: int, value: Array) -> Array
     return b if b.shape[1] == width else np.pad(b, ((0, 0), (0, width - b.shape[1])))
 
 
-def _pack_bytes(matrices: Callable[[Array], Array], width: int, is_offset: bool, value: Array) -> Array:
-    """[z, k / 4, col] of four bytes each. An offset of A is made good by a last row, where sums start."""
-    b = matrices(value)
-    b = np.pad(b, ((0, 0), (0, 0), (0, width - b.shape[2])))
-    words = np.ascontiguousarray(b.reshape(len(b), -1, 4, width).swapaxes(2, 3)).view(np.int32)[..., 0]
-    return np.concatenate([words, 128 * b.sum(1, np.int32, keepdims=True)], 1) if is_offset else words
+def _variant(name: str, form: Form) -> Variant[Product]:
+    return Variant(name, partial(_candidates, form), partial(_plan, form), _costs, form.needs)
 
 
-def _variant(name: str, form: _Form) -> Variant[Product]:
-    return Variant(name, partial(_candidates, form), partial(_plan, form), _costs, tuple(filter(None, form)))
-
-
-DOTS = tuple(_variant(name, _Form(arithmetic=name)) for name in ("dot_khr", "dot_arm", "dot_qcom", "dot_amd"))
+DOTS = tuple(_variant(name, Form(arithmetic=name)) for name in DOT_FORMS)
 VARIANTS = (
-    _variant("registers", _Form()),
-    _variant("images", _Form("images")),
-    _variant("subgroups", _Form("subgroups")),
-    _variant("halves", _Form(arithmetic="halves")),
-    _variant("halves_in_images", _Form("images", "halves")),
+    _variant("registers", Form()),
+    _variant("images", Form("images")),
+    _variant("subgroups", Form("subgroups")),
+    _variant("halves", Form(arithmetic="halves")),
+    _variant("halves_in_images", Form("images", "halves")),
     *DOTS,
 )

@@ -13,6 +13,10 @@ from armpy_cl.codegen.kernel import Launch
 from armpy_cl.profiles import entry_of
 from armpy_cl.target import Target
 from armpy_core import UnsupportedError
+from armpy_core.backend import Array
+
+SUBGROUP = 16
+DOT_FORMS = ("dot_khr", "dot_arm", "dot_qcom", "dot_amd")
 
 
 class Named(Protocol):
@@ -36,6 +40,34 @@ class Untunable(NamedTuple):
     """The parameters of a variant that has none."""
 
 
+class Form(NamedTuple):
+    """Of a kernel in registers. Each is a feature of the device, or is empty for plain OpenCL C."""
+
+    weights: str = ""  # "images" or "subgroups". Attention's keys and values count as weights.
+    arithmetic: str = ""  # "halves", or a form of dot product.
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(filter(None, self))
+
+    @property
+    def dots(self) -> bool:
+        return self.arithmetic in DOT_FORMS
+
+    @property
+    def is_offset(self) -> bool:
+        """These multiply signed bytes only, so the data is offset by 128."""
+        return self.arithmetic in ("dot_arm", "dot_amd")
+
+
+def pack_bytes(matrices: Callable[[Array], Array], width: int, is_offset: bool, value: Array) -> Array:
+    """[z, k / 4, col] of four bytes each. A last row, where sums start, makes good the data's offset."""
+    b = matrices(value)
+    b = np.pad(b, ((0, 0), (0, 0), (0, width - b.shape[2])))
+    words = np.ascontiguousarray(b.reshape(len(b), -1, 4, width).swapaxes(2, 3)).view(np.int32)[..., 0]
+    return np.concatenate([words, 128 * b.sum(1, np.int32, keepdims=True)], 1) if is_offset else words
+
+
 @dataclass(frozen=True)
 class Variant(Generic[Problem]):
     name: str
@@ -50,6 +82,9 @@ class Variant(Generic[Problem]):
     # For a variant that tuning files know from before they named variants: what follows the problem's name
     # in its entry. Such an entry also selects the variant.
     suffix: str | None = None
+    # A tuning file names no variant where the profile's own won. So one that joined its family later must not
+    # displace an older one whose parameters were tuned.
+    is_newer: bool = False
 
     def entry(self, problem: Problem) -> str:
         return problem.name + (f" by {self.name}" if self.suffix is None else self.suffix)
@@ -108,6 +143,9 @@ class Family(Generic[Problem]):
         variants = self.preferred(problem.dtype, target)
         if target.tuned and len(variants) > 1:
             picked = target.tuned.get(self._entry(problem, target))
+            measured = [each for each in variants if each.entry(problem) in target.tuned]
+            if not all(each.is_newer for each in measured):
+                variants.sort(key=lambda each: each.is_newer and each not in measured)
             variants.sort(key=lambda each: not each.is_selected_by_entry(problem, target))
             variants.sort(key=lambda each: Pick(each.name)._asdict() != picked)
         for variant in variants:

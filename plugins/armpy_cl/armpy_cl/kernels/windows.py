@@ -9,7 +9,7 @@ import numpy as np
 from armpy_cl.codegen.kernel import Image, Kernel, Launch, Packed
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype, lowest
-from armpy_cl.kernels.variants import Family, Untunable, Variant
+from armpy_cl.kernels.variants import DOT_FORMS, SUBGROUP, Family, Form, Untunable, Variant, pack_bytes
 from armpy_cl.sizes import roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Array, Node, typical_size
@@ -88,7 +88,7 @@ def plan(region: Region, target: Target) -> list[Launch]:
 
 
 def _plan(
-    template: str, in_image: bool, problem: Window, target: Target, chosen: Step | Untunable
+    template: str, form: Form, problem: Window, target: Target, chosen: Step | Untunable
 ) -> list[Launch]:
     region, window, pixels = problem.region, problem.shape, chosen.pixels if isinstance(chosen, Step) else 1
     node, t = region.anchor, ctype(problem.dtype, problem.lanes(target))
@@ -105,10 +105,13 @@ def _plan(
     if node.op == "conv2d":
         shorts = target.multiplies_shorts(x, node.inputs[1], t.held, t.lanes)
         weights = packed_weights(node, t.lanes if target.cpu_schedule else channels, shorts)
-        kernel.pointer("weights", Image(*weights) if in_image else weights)
+        kernel.pointer("weights", _in_form(form, weights))
 
     threads, lines = target.group_size(128), images * out_height
-    items = lines if target.cpu_schedule else lines * ceil_div(out_width, pixels) * channels // t.lanes
+    places = lines * ceil_div(out_width, pixels)
+    if form.weights == "subgroups":
+        places = ceil_div(places, SUBGROUP) * SUBGROUP
+    items = lines if target.cpu_schedule else places * channels // t.lanes
     settings = {
         "op": node.op,
         "cpu": target.cpu_schedule,
@@ -120,7 +123,8 @@ def _plan(
     if problem.unrolls:
         offsets = sorted({p * step + tap * dilation for p in range(pixels) for tap in range(window[1])})
         settings |= {"window": window, "step": step, "dilation": dilation, "offsets": tuple(offsets)}
-    settings |= {"in_image": True} if in_image else {}
+    if template == "window_lines":
+        settings |= {**form._asdict(), "is_offset": form.is_offset}
     return [kernel.launch(template, (ceil_div(items, threads),), threads, **settings)]
 
 
@@ -133,16 +137,47 @@ def _steps(problem: Window, target: Target) -> list[Step] | list[Untunable]:
     return [Step(pixels) for pixels in ((4, 2, 1) if is_plenty else (1, 2, 4))]
 
 
-def _steps_in_lines(in_image: bool, problem: Window, target: Target) -> list[Step]:
+def _steps_in_lines(form: Form, problem: Window, target: Target) -> list[Step]:
     node, lanes, profile = problem.region.anchor, problem.lanes(target), target.profile
-    fits_image = node.op == "conv2d" and problem.dtype == np.float32 and lanes == 4
-    if not problem.unrolls or (
-        in_image and not (fits_image and node.output.shape[3] <= 4 * target.largest_image)
-    ):
+    if not problem.unrolls or (form.needs and not _computes(form, problem, target)):
         return []
     room = roughly(node.output.size // lanes) // (profile.busy_items * target.compute_units)
     most = max(min(room, profile.sums // 8), 1)
     return [Step(pixels) for pixels in sorted((4, 2, 1), key=lambda pixels: pixels > most)]
+
+
+def _computes(form: Form, problem: Window, target: Target) -> bool:
+    node, is_float = problem.region.anchor, problem.dtype == np.float32
+    # Special arithmetic sums along a line of the window, so that must have more than one tap.
+    if node.op != "conv2d" or (form.arithmetic and problem.shape[1] == 1):
+        return False
+    (x, weights), channels = node.inputs, node.output.shape[3]
+    if form.dots:
+        return x.dtype == np.uint8 and weights.dtype == np.int8 and problem.dtype == np.int32
+    if form.arithmetic == "halves" and not (target.half_arithmetic and is_float):
+        return False
+    if form.weights == "images":
+        return is_float and problem.lanes(target) == 4 and channels <= 4 * target.largest_image
+    if form.weights == "subgroups":
+        # With fewer pixels most of a subgroup would idle. Integers spill when 16 are requantized at once.
+        is_filled = roughly(node.output.size // channels) >= 2 * SUBGROUP
+        return is_float and is_filled and target.largest_group >= SUBGROUP
+    return True
+
+
+def _in_form(form: Form, weights: Packed) -> Packed:
+    if form.dots:
+        pack = partial(pack_bytes, _lines_in_fours, weights.constant.shape[0], form.is_offset)
+        return weights._replace(form=("taps in bytes", form.is_offset), pack=pack)
+    if form.arithmetic == "halves":
+        weights = weights._replace(dtype=np.dtype(np.float16))
+    return Image(*weights) if form.weights == "images" else weights
+
+
+def _lines_in_fours(weights: Array) -> Array:
+    """[1, tap, channel], with zeros that fill up each line of the window."""
+    padded = np.pad(weights, ((0, 0), (0, 0), (0, -weights.shape[2] % 4), (0, 0)))
+    return padded.reshape(len(weights), -1).T[None]
 
 
 def _pack(lanes: int, shorts: bool, weights: Array) -> Array:
@@ -152,14 +187,21 @@ def _pack(lanes: int, shorts: bool, weights: Array) -> Array:
     return weights.reshape(channels, -1)[starts[:, None] + np.arange(lanes)].transpose(0, 2, 1)
 
 
+def _in_lines(name: str, form: Form, is_newer: bool = True) -> Variant[Window]:
+    steps, launches = partial(_steps_in_lines, form), partial(_plan, "window_lines", form)
+    return Variant(name, steps, launches, needs=form.needs, is_newer=is_newer)
+
+
 WINDOWS = Family(
     "window",
     (
-        Variant("vectors", _steps, partial(_plan, "window", False), cpu_schedule=True, suffix=""),
-        Variant("unrolled", _steps, partial(_plan, "window", False), suffix=""),
-        Variant("lines", partial(_steps_in_lines, False), partial(_plan, "window_lines", False)),
-        Variant(
-            "images", partial(_steps_in_lines, True), partial(_plan, "window_lines", True), needs=("images",)
-        ),
+        Variant("vectors", _steps, partial(_plan, "window", Form()), cpu_schedule=True, suffix=""),
+        Variant("unrolled", _steps, partial(_plan, "window", Form()), suffix=""),
+        _in_lines("lines", Form(), is_newer=False),
+        _in_lines("images", Form("images"), is_newer=False),
+        _in_lines("subgroups", Form("subgroups")),
+        _in_lines("halves", Form(arithmetic="halves")),
+        _in_lines("halves_in_images", Form("images", "halves")),
+        *(_in_lines(name, Form(arithmetic=name)) for name in DOT_FORMS),
     ),
 )
