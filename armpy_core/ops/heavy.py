@@ -1,4 +1,4 @@
-"""Matrix products, convolution and pooling. Backends compute them; the core never does.
+"""Matrix products, convolution and pooling. Backends compute them; a pass folds small constant products.
 
 Images are NHWC. `pads` is ((top, bottom), (left, right)).
 """

@@ -9,6 +9,7 @@ from armpy_core.passes import (
     composites,
     convolutions,
     integers,
+    products,
     transposes,
 )
 from armpy_core.passes.labels import without_labelling
@@ -23,9 +24,16 @@ _PASSES = (
         *broadcasts.RULES,
         *composites.RULES,
         integers.move_stored_values,
+        *products.RULES,
         *transposes.RULES,
     ),
-    (*algebra.RULES, *convolutions.RULES, *integers.RULES, transposes.as_reshape),
+    (
+        *algebra.RULES,
+        *convolutions.RULES,
+        *integers.RULES,
+        transposes.as_reshape,
+        attention.transpose_before_merging,
+    ),
 )
 
 

@@ -73,4 +73,27 @@ def _gelu(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-RULES = (_layer_norm, _gelu)
+@rule("softmax")
+def _softmax_of_shifted(b: Rewriter, node: Node) -> Tensor | None:
+    """A softmax subtracts the maximum itself."""
+    difference = b.made_by(node.inputs[0], "sub")
+    largest = b.made_by(difference.inputs[1], "reduce_max") if difference else None
+    if not (difference and largest and largest.inputs[0] is difference.inputs[0]):
+        return None
+    return (
+        b.softmax(largest.inputs[0], **node.attrs) if largest.attrs["axes"] == (node.attrs["axis"],) else None
+    )
+
+
+@rule("cast")
+def _softmax_in_float32(b: Rewriter, node: Node) -> Tensor | None:
+    """A softmax of float16 computes in float32 itself."""
+    softmax = b.made_by(node.inputs[0], "softmax")
+    widened = b.made_by(softmax.inputs[0], "cast") if softmax else None
+    if not (softmax and widened and widened.output.dtype == "float32"):
+        return None
+    (x,) = widened.inputs
+    return b.softmax(x, **softmax.attrs) if x.dtype == node.output.dtype == "float16" else None
+
+
+RULES = (_layer_norm, _gelu, _softmax_of_shifted, _softmax_in_float32)

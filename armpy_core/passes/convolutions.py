@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armpy_core.graph import Node, Tensor
+from armpy_core.graph import Node, Tensor, same_size
 from armpy_core.ops.composites import activate
 from armpy_core.passes.rewriter import Rewriter, either_order, rule
 
@@ -27,6 +27,11 @@ def _fold_batch_norm(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if not all(parameter.is_constant for parameter in node.inputs[1:]):
         return None
+    # A product of tokens is flattened to rows for BatchNorm1d.
+    if (flat := b.made_by(x, "reshape")) and same_size(flat.inputs[0].shape[-1:], x.shape[-1:]):
+        x = flat.inputs[0]
+        if not b.is_private(x):
+            return None
     if biased := b.made_by(x, "add"):
         for unbiased, bias in either_order(biased.inputs):
             if (
@@ -42,7 +47,8 @@ def _fold_batch_norm(b: Rewriter, node: Node) -> Tensor | None:
     by_output = b.reshape(scale, shape=(-1, 1, 1, 1)) if product.op == "conv2d" else scale
     b._node_name = product.name
     y = b.apply(product.op, product.inputs[0], b.mul(product.inputs[1], by_output), **product.attrs)
-    return activate(b, b.add(y, b.sub(beta, b.mul(mean, scale))), node.attrs["activation"])
+    y = activate(b, b.add(y, b.sub(beta, b.mul(mean, scale))), node.attrs["activation"])
+    return b.reshape(y, shape=node.output.shape)
 
 
 RULES = (_fold_zero_padding, _fold_batch_norm)

@@ -17,7 +17,8 @@ from armpy_core.ops import OPS, GraphBuilder, Op
 class Rule:
     """`apply(rewriter, node)` builds a tensor to stand for the node's output, or returns None.
 
-    The node is not in the graph yet, and its inputs are already rewritten.
+    The node is not in the graph yet, and its inputs are already rewritten. It is never one that the builder
+    folds.
     """
 
     ops: tuple[str, ...]
@@ -45,7 +46,8 @@ class Rewriter(GraphBuilder):
 
     def _add(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any], info: TensorInfo) -> Tensor:
         rules = self._rules.get(op.name)
-        if rules and info.size and not all(x.is_constant for x in inputs):
+        folds = (op.evaluate or op.decompose) and all(x.is_constant for x in inputs)
+        if rules and info.size and not folds:
             node = Node(op.name, inputs, (Tensor(info),), attrs)
             for each in rules:
                 if (result := each.apply(self, node)) is not None:

@@ -61,12 +61,24 @@ class RandomPatterns(RandomGraph):
         if self._pick(True, False, False):
             choices = [scores, np.float32(self._pick(-3, -1e9))][:: self._pick(1, -1)]
             scores = self._node("Where", square, self._noise(*square[2:]) > 0, *choices)
+        if self._pick(True, False, False):
+            factors = self._noise(*self._or_rarely((shape[1], 1, 1), square[3:], (shape[2], 1)))
+            scores = self._either_way("Mul", scores, factors)
         weights = self._node("Softmax", square, scores, axis=self._or_rarely(3, 2))
         if self._pick(True, False):
             is_nan = self._node("IsNaN", square, weights)
             del self._shapes[is_nan]
             weights = self._node("Where", square, is_nan, np.float32(self._or_rarely(0, 1)), weights)
-        self._node("MatMul", (*shape[:3], depth), weights, v)
+        if self._pick(True, True, False):
+            self._node("MatMul", (*shape[:3], depth), weights, v)
+        else:
+            values = self._node("Transpose", self._shapes[keys], v, perm=[0, 1, 3, 2])
+            self._node(
+                "MatMul",
+                self._shapes[keys],
+                values,
+                self._node("Transpose", square, weights, perm=[0, 1, 3, 2]),
+            )
 
     def _newest(self):
         return next(reversed(self._shapes.items()))

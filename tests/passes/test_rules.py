@@ -59,6 +59,28 @@ def attention(b, x, mask=None, axis=-1):
     return b.matmul(b.softmax(scores, axis=axis), x)
 
 
+def scored(name, ops, change, keys=(2, 4, 5, 3), values=(2, 4, 5, 3)):
+    """`change(b, scores)` comes between the product and the softmax."""
+
+    def build(b, x):
+        scores = b.matmul(x, b.input("k", (*keys[:-2], 3, 5)))
+        return b.matmul(b.softmax(change(b, scores)), b.input("v", values))
+
+    case(name, ops, build)
+
+
+def in_windows(b, x, bias=(5,)):
+    """Two images of two windows each, with a mask for each window."""
+    scores = b.reshape(b.matmul(x, b.transpose(x, perm=(0, 1, 3, 2))), shape=(2, 2, 2, 5, 5))
+    scores = b.add(b.reshape(b.add(scores, weights(2, 1, 5, 5)), shape=(4, 2, 5, 5)), weights(*bias))
+    return b.transpose(b.matmul(b.softmax(scores), x), perm=(0, 2, 1, 3))
+
+
+def with_channels_first(b, x, perm=(0, 1, 3, 2)):
+    scores = b.matmul(b.input("q", (2, 3, 3, 5)), x)
+    return b.matmul(x, b.transpose(b.softmax(scores), perm=perm))
+
+
 def conv(b, x, bias=None, **attrs):
     return b.conv2d(x, weights(3, 3, 3, 3), bias, **attrs)
 
@@ -108,6 +130,70 @@ case(
     "less where attention",
     lambda b, x: b.attention(x, x, x, padding_mask(b, np.ones((5, 1), bool)), scale=0.5),
 )
+FUSED, SELECTIVE, VISIBLE = (
+    "transpose attention",
+    "transpose selective_attention",
+    np.tri(5, dtype=np.float32),
+)
+LOWEST = float(np.finfo(np.float32).min)
+HIDDEN = np.where(np.tri(5, k=-1), np.float32(0), np.float32(-np.inf))  # The first query sees no key.
+scored(
+    "scaled for each head", "transpose mul attention", lambda b, s: b.mul(b.add(s, VISIBLE), weights(4, 1, 1))
+)
+scored("divided for each query", "transpose mul attention", lambda b, s: b.div(s, -weights(5, 1)))
+scored("scaled for each key", "matmul mul softmax matmul", lambda b, s: b.mul(s, weights(5)))
+scored("divided by zero", "matmul div softmax matmul", lambda b, s: b.div(s, VISIBLE[:, 1:2]))
+scored("masked by a product", SELECTIVE, lambda b, s: b.mul(VISIBLE, b.add(s, 1)))
+scored("nearly masked by a product", "matmul mul softmax matmul", lambda b, s: b.mul(s, 2 * VISIBLE))
+scored("kept finite", FUSED, lambda b, s: b.maximum(b.add(s, HIDDEN), LOWEST))
+scored("clamped", "matmul add maximum softmax matmul", lambda b, s: b.maximum(b.add(s, HIDDEN), -1))
+scored("less the largest score", FUSED, lambda b, s: b.sub(s, b.reduce_max(s, axes=[3])))
+scored(
+    "shared keys and values", "broadcast transpose broadcast attention", lambda b, s: s, (2, 1, 5, 3), (5, 3)
+)
+scored("more values than heads", "matmul softmax matmul", lambda b, s: s, values=(2, 2, 4, 5, 3))
+scored(
+    "scores in other rows",
+    "matmul softmax matmul",
+    lambda b, s: b.reshape(s, shape=(2, 4, 1, 25)),
+    values=(2, 4, 25, 3),
+)
+case(
+    "two dense layers",
+    "matmul softmax matmul",
+    lambda b, x: b.matmul(b.softmax(b.matmul(x, weights(3, 6))), weights(6, 3)),
+)
+case("attention in windows", "attention transpose", in_windows, (4, 2, 5, 3))
+case(
+    "a bias for each window", "attention transpose", lambda b, x: in_windows(b, x, (4, 1, 1, 5)), (4, 2, 5, 3)
+)
+case("channels first", "transpose attention transpose", with_channels_first, (2, 3, 5, 3))
+case(
+    "weights with other axes swapped",
+    "matmul softmax transpose matmul",
+    lambda b, x: with_channels_first(b, x, (0, 2, 1, 3)),
+    (2, 3, 5, 3),
+)
+case(
+    "less another maximum",
+    "reduce_max sub softmax",
+    lambda b, x: b.softmax(b.sub(x, b.reduce_max(x, axes=[2]))),
+)
+
+
+def widened_softmax(b, x, dtype="float16"):
+    return b.cast(b.softmax(b.cast(b.cast(x, dtype="float16"), dtype="float32")), dtype=dtype)
+
+
+case("softmax of halves", "cast softmax", widened_softmax)
+case("softmax of halves as doubles", "cast cast softmax cast", lambda b, x: widened_softmax(b, x, "float64"))
+case("product of constants", "add", lambda b, x: b.add(x, b.matmul(weights(5, 7), weights(7, 3))))
+case(
+    "large product of constants",
+    "matmul add",
+    lambda b, x: b.add(x, b.matmul(weights(512, 512), weights(512, 257))),
+    [257],
+)
 case("mask of some queries", "less bit_and where", lambda b, x: padding_mask(b, np.arange(5)[:, None] > 0))
 case("gather of all", "exp", lambda b, x: b.exp(b.gather(x, b.constant([[0, 1, 2]], np.int64), axis=3)))
 case("gather that shuffles", "gather", lambda b, x: b.gather(x, b.constant([0, 2, 1], np.int64), axis=3))
@@ -122,6 +208,16 @@ case(
     "normalized matmul",
     "matmul add maximum minimum",
     lambda b, x: normalized(b, b.matmul(x, weights(3, 6)), activation="relu6"),
+)
+case(
+    "normalized tokens",
+    "matmul add",
+    lambda b, x: normalized(b, b.reshape(b.matmul(x, weights(3, 6)), shape=(-1, 6))),
+)
+case(
+    "normalized pairs of tokens",
+    "matmul batch_norm",
+    lambda b, x: normalized(b, b.reshape(b.matmul(x, weights(3, 6)), shape=(-1, 12))),
 )
 case("conv that is also read", "conv2d batch_norm", lambda b, x: [(y := conv(b, x)), normalized(b, y)])
 case("normalized rows", "conv2d batch_norm", lambda b, x: normalized(b, conv(b, x), axis=2))
