@@ -36,6 +36,17 @@ def test_keys_that_are_split_among_groups(
     assert [source.template for source in sources_used] == [f"decoding_{schedule}", "decoding_join"]
 
 
+def test_each_chunk_of_keys_finds_its_own_largest_score(normal, sources_used):
+    """Softmax hides a stale maximum that is near the true one, so those of heads and chunks are far apart."""
+    feeds = {"q": np.ones((3, 1, 16), np.float32), "k": normal(3, 131, 16), "v": normal(3, 131, 16)}
+    feeds["k"][:, -1] += np.float32([[100], [200], [300]])
+    b = armpy.GraphBuilder()
+    graph = b.build({"y": b.attention(*(b.input(name, x.shape) for name, x in feeds.items()), scale=0.25)})
+    with armpy.load(graph, ["cl"], {"cl": {"profile": "generic"}}) as net:
+        np.testing.assert_allclose(net.run(feeds)["y"], feeds["v"][:, -1:], atol=1e-5)
+    assert [source.template for source in sources_used] == ["decoding_gpu"]
+
+
 @pytest.mark.sweep
 @pytest.mark.rotating(2)
 def test_a_stream_of_tokens(schedule, sources_used):
