@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Graph, Shape, Sizes, Tensor, TensorInfo
+from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.graph.size import is_symbolic, sizes_in, typical_size
 from armpy_core.readers.symbolic import SymbolicBuilder
 
@@ -70,6 +70,11 @@ class Lowering(SymbolicBuilder):
         """As `value`, in a flat list. Those that are symbolic sizes stay so."""
         return list(self.elements.get(tensor) or self.value(tensor).ravel().tolist())
 
+    def made_by(self, tensor: Tensor, *ops: str) -> Node | None:
+        """The node that computes `tensor`, if it is one of `ops`."""
+        node = self._producers.get(tensor)
+        return node if node and node.op in ops else None
+
     def guess(self, tensor: Tensor, number: int) -> bool:
         """Whether the lowering may take it that `tensor` holds only `number`, which each run then checks.
 
@@ -84,7 +89,7 @@ class Lowering(SymbolicBuilder):
         """Make a run fail unless low <= indices < high. Tuples run along the last axis."""
         check = IndexCheck(low, high, self._node_name)
         source = indices
-        while (node := self._producers.get(source)) and node.op in ("slice", "reshape", "broadcast"):
+        while node := self.made_by(source, "slice", "reshape", "broadcast"):
             source = node.inputs[0]
         if indices.is_constant and not is_symbolic((low, high)):
             check.verify(indices.value, Sizes())

@@ -342,6 +342,20 @@ def test_grouped_attention_in_float16():
     assert_agrees(*grouped(3, [7], 4, *tables, dtype=np.float16, do_rotary=1), tolerance=2e-3)
 
 
+@pytest.mark.parametrize("backend", ["ref", "cl"])
+@pytest.mark.parametrize("op_type", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_sum_beyond_float16_is_normalized(op_type, backend):
+    x, skip = (noise(2, 3, 8, seed=seed, dtype=np.float16) for seed in range(2))
+    gamma, beta, bias = (noise(8, seed=seed, dtype=np.float16) for seed in range(3))
+    x[0, 0, :2] = skip[0, 0, :2] = 60000, -40000
+    x[1, 0, 2] = bias[2] = 50000
+    addends = (bias,) if "Simplified" in op_type else (beta, bias)
+    model, feeds = node(op_type, x, Fed(skip), gamma, *addends, outputs="y__s")
+    y, total = session(model).run(None, feeds)
+    assert np.isfinite(y).all() and np.isinf(total).sum() == 3
+    assert_close(run(model, feeds, backend), [y, total], tolerance=2e-3)
+
+
 def test_packed_inputs_of_multi_head_attention():
     """ONNX Runtime takes them only on a GPU, so the oracle gets them apart."""
     q, k, v = (noise(2, 3, 8, seed=seed) for seed in range(3))

@@ -22,6 +22,11 @@ def _layer_norm(
     return lowering_of("LayerNormalization")(b, x, gamma, beta, epsilon=epsilon, wanted=wanted)
 
 
+def _wide_sum(b: Lowering, x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    """ONNX Runtime normalizes a sum of float16 before rounding it, so one above 65504 does no harm."""
+    return b.add(plus(b, widened(b, x), bias and widened(b, bias)), widened(b, skip))
+
+
 @operator("com.microsoft.SkipLayerNormalization")
 def _skip_layer_normalization(
     b: Lowering,
@@ -34,8 +39,9 @@ def _skip_layer_normalization(
     epsilon: float = 1e-12,
     wanted: Sequence[bool],
 ) -> list[Tensor]:
-    total = b.add(plus(b, x, bias), skip)
-    return [*_layer_norm(b, total, gamma, beta, epsilon, wanted[:3]), total]
+    total = _wide_sum(b, x, skip, bias)
+    y, *statistics = _layer_norm(b, total, widened(b, gamma), beta and widened(b, beta), epsilon, wanted[:3])
+    return [b.cast(y, dtype=x.dtype), *statistics, b.cast(total, dtype=x.dtype)]
 
 
 @operator("SimplifiedLayerNormalization")
@@ -53,15 +59,16 @@ def _simplified_layer_normalization(
 def _skip_simplified_layer_normalization(
     b: Lowering, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor]:
-    total = b.add(plus(b, x, bias), skip)
+    total = _wide_sum(b, x, skip, bias)
     y, inverse_root = _simplified_layer_normalization(b, total, gamma, epsilon=epsilon)
-    return [y, filled(b, inverse_root.shape, 0, inverse_root.dtype), inverse_root, total]
+    mean = filled(b, inverse_root.shape, 0, inverse_root.dtype)
+    return [y, mean, inverse_root, b.cast(total, dtype=x.dtype)]
 
 
 def _rows(b: Lowering, table: Tensor, ids: Tensor) -> Tensor:
     # The optimizer narrows the ids to int32. Checking the caller's own saves storing and fetching those.
-    if (made := b._producers.get(ids)) and made.op == "cast" and made.inputs[0].dtype == np.int64:
-        ids = made.inputs[0]
+    if (cast := b.made_by(ids, "cast")) and cast.inputs[0].dtype == np.int64:
+        ids = cast.inputs[0]
     b.check_indices(ids, 0, table.shape[0])
     return b.gather(table, ids, axis=0)
 
