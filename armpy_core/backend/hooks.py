@@ -47,10 +47,12 @@ def armpy_supports(device: Device, node: Node) -> Literal[True] | str:
 
 
 @_hookspec
-def armpy_rewrite(device: Device, graph: Graph) -> Graph:
+def armpy_rewrite(device: Device, graph: Graph, in_detail: bool) -> Graph:
     """Fuse nodes, with `fuse`. The graph holds only nodes that this backend accepted, and reshapes.
 
     The backend must be able to run every node of the result, except reshapes, which are views.
+    A plan `in_detail` is for a tool that times or checks each workload, so leave out fusions that would hide
+    whole layers. It is there since API 2.
     """
     raise NotImplementedError
 

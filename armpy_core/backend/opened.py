@@ -50,6 +50,7 @@ class Backend:
         self.on_host = "armpy_allocator" not in self._implemented
         # An engine runs groups that it has claimed, and no single nodes.
         self.is_engine = not self._implemented.isdisjoint({"armpy_claim", "armpy_compile"})
+        self.has_detail = self._takes("armpy_rewrite", "in_detail")
         options = dict(options)
         self._declined = _operator_names(options.pop("decline", ()))
         thread_limit = self._thread_limit(options.pop("thread_limit", None))
@@ -90,12 +91,13 @@ class Backend:
             return None
         return answer if isinstance(answer, str) and answer else f"it does not support {node.op}"
 
-    def rewrite(self, graph: Graph) -> Graph:
+    def rewrite(self, graph: Graph, in_detail: bool) -> Graph:
         """The graph with the backend's own fusions."""
         if "armpy_rewrite" not in self._implemented or self.is_engine:
             return graph
         self._require_concrete(graph.nodes)
-        result = self._expect(self._call("armpy_rewrite", None, graph=graph), Graph, "armpy_rewrite")
+        answer = self._call("armpy_rewrite", None, graph=graph, in_detail=in_detail)
+        result = self._expect(answer, Graph, "armpy_rewrite")
         known = set(graph.inputs.values())
         for node in result.nodes:
             if not all(x.is_constant or x in known for x in node.inputs):
@@ -269,7 +271,7 @@ class Backend:
             raise InputError(f"the option 'thread_limit' is a number from 1 up, not {limit!r}")
         if limit >= (os.cpu_count() or 1):
             return None
-        if not any("thread_limit" in each.argnames for each in self._hooks.armpy_open.get_hookimpls()):
+        if not self._takes("armpy_open", "thread_limit"):
             message = f"backend {self.name!r} may use more threads than {limit}: it takes no thread_limit"
             warnings.warn(message, stacklevel=2)
         return limit
@@ -289,6 +291,9 @@ class Backend:
                 "with a number for speed"
             )
         return device
+
+    def _takes(self, hook: str, argument: str) -> bool:
+        return any(argument in each.argnames for each in getattr(self._hooks, hook).get_hookimpls())
 
     def _call(self, hook: str, about: Node | None, /, **arguments: object) -> Any:
         try:

@@ -122,7 +122,7 @@ class Placement:
         return answer if isinstance(answer, Node) else f"it gave back {group}: {answer}"
 
 
-def place(graph: Graph, backends: Sequence[Backend]) -> Placement:
+def place(graph: Graph, backends: Sequence[Backend], in_detail: bool = False) -> Placement:
     placement = Placement(backends, graph)
     layers = [node for node in graph.nodes if node.op in LAYERS]
     taken = dict.fromkeys(filter(placement._takes_whole, layers))
@@ -134,7 +134,7 @@ def place(graph: Graph, backends: Sequence[Backend]) -> Placement:
     if placement.problems:
         return placement
     for backend, nodes in _segments(whole, owners, backends):
-        for node in backend.rewrite(subgraph(whole, nodes)).nodes:
+        for node in backend.rewrite(subgraph(whole, nodes), in_detail).nodes:
             if is_view(node):
                 placement.views[node.output] = placement.root(node.inputs[0])
             else:

@@ -25,10 +25,14 @@ class Port(NamedTuple):
 
 class Plan:
     def __init__(
-        self, graph: Graph, backends: Sequence[Backend], problems: Sequence[tuple[str, str]] = ()
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        problems: Sequence[tuple[str, str]] = (),
+        in_detail: bool = False,
     ) -> None:
         """Raises one UnsupportedError for `problems` and all that no backend takes."""
-        self.placement = place(graph, backends)
+        self.placement = place(graph, backends, in_detail)
         # A stream's inputs that it appends to, and those that it hands on as they are. The planner adds them.
         self.caches: Mapping[str, Cache] = {}
         self.unchanged: Collection[str] = ()

@@ -63,13 +63,19 @@ class Planner:
         fresh = replace(self.start, labels=dict(self.start.labels), feedback=feedback)
         return self._streams.setdefault(tuple(feedback.items()), fresh)
 
-    def stage(self, point: Point, arrivals: Sequence[Arrival]) -> tuple[Stage, Sizes]:
+    def stage(
+        self, point: Point, arrivals: Sequence[Arrival], in_detail: bool = False
+    ) -> tuple[Stage, Sizes]:
         """Raises DecidersNeeded if it must see the data of more arrivals."""
         for stage in list(self._stages):
-            if stage.point is point and (sizes := stage.sizes_for(arrivals)) is not None:
+            if (
+                stage.point is point
+                and stage.in_detail == in_detail
+                and (sizes := stage.sizes_for(arrivals)) is not None
+            ):
                 return stage, sizes
         with collector_paused():
-            stage = self._widest(point, arrivals)
+            stage = self._widest(point, arrivals, in_detail)
         self._note_fallback(stage.plan)
         self._stages[stage] = None
         self._recent.append(stage)
@@ -80,14 +86,14 @@ class Planner:
     def close(self) -> None:
         self._recent.clear()
 
-    def _widest(self, point: Point, arrivals: Sequence[Arrival]) -> Stage:
+    def _widest(self, point: Point, arrivals: Sequence[Arrival], in_detail: bool) -> Stage:
         """A stage with symbolic sizes, or failing that one for these sizes alone."""
         reason, space = point.concrete_because, SizeSpace()
         if not self.backends[0].info.resizes:
             reason = f"backend {self.backends[0].name!r} does not resize"
         if not reason:
             try:
-                return self._planned(point, arrivals, space)
+                return self._planned(point, arrivals, in_detail, space)
             except DecidersNeeded:
                 raise
             except ConcreteSizesNeeded as needed:
@@ -97,22 +103,27 @@ class Planner:
                     raise
                 # If the inputs are at fault, it is raised again below, in plain numbers.
                 reason = f"symbolic sizes failed: {error}"
-        stage = self._planned(point, arrivals, None, reason)
+        stage = self._planned(point, arrivals, in_detail, None, reason)
         if stage.concrete_because:
             _log.debug("a plan serves one size alone, because %s", reason)
         return stage
 
     def _planned(
-        self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, reason: str = ""
+        self,
+        point: Point,
+        arrivals: Sequence[Arrival],
+        in_detail: bool,
+        space: SizeSpace | None,
+        reason: str = "",
     ) -> Stage:
         for _ in range(_MOST_TRACES):
             stage = trace(point, arrivals, space, self._points)
             if not (space and space.solve()):
                 break
-        graph = simplify(stage.graph)
+        graph, stage.in_detail = simplify(stage.graph), in_detail
         backends, problems = with_host(self.backends, graph), [*point.model.unsupported, *stage.problems]
         in_place = point.feedback and not problems and _in_place(stage, graph, backends, arrivals)
-        stage.plan = in_place or Plan(graph, backends, problems)
+        stage.plan = in_place or Plan(graph, backends, problems, in_detail)
         stage.concrete_because = reason if any(map(_varies, point.labels.values())) else ""
         return stage
 
@@ -147,7 +158,7 @@ def _in_place(
         _log.info("a stream writes %d states whole in each step, such as %r", len(copied), copied[0])
     graph = replace(graph, outputs={name: y for name, y in graph.outputs.items() if name not in passed})
     if not any(backends[0].refusal(node) for node in graph.nodes if node.op == "append"):
-        plan = Plan(graph, backends)
+        plan = Plan(graph, backends, in_detail=stage.in_detail)
         own = {port.name for port in plan.ports if port.root in plan.appended}
         if own == {cache.output for cache in caches.values()}:
             plan.caches, plan.unchanged, stage.passed = caches, list(passed.values()), passed

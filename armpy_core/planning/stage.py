@@ -93,6 +93,7 @@ class Stage:
     problems: Sequence[tuple[str, str]]
     plan: Plan = field(init=False)  # The planner adds it, once it keeps a trace.
     concrete_because: str = ""
+    in_detail: bool = False  # As the hook armpy_rewrite has it.
     _formulas: Callable[[Sizes], None] | None = field(default=None, init=False)
 
     def sizes_for(self, arrivals: Sequence[Arrival], last_run: Sizes | None = None) -> Sizes | None:

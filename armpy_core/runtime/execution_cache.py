@@ -25,7 +25,7 @@ class ExecutionCache:
     """Those least recently used make room for new ones. `has_litter` says that `keep_only` has work."""
 
     def __init__(self, planner: Planner, memory: Memory) -> None:
-        self.has_litter = False
+        self.has_litter = self._in_detail = False
         self._planner, self._memory = planner, memory
         self._by_stage: dict[Stage, Execution] = {}
         self._made: list[Execution] = []  # Also those that are unfinished, outgrown or evicted.
@@ -39,8 +39,11 @@ class ExecutionCache:
     def is_crowded(self) -> bool:
         return len(self._made) > 2 * _MOST_EXECUTIONS
 
-    def begin_run(self) -> None:
+    def begin_run(self, in_detail: bool = False) -> None:
         self._clock += 1
+        if in_detail or self._in_detail:
+            self._in_detail = in_detail and any(backend.has_detail for backend in self._planner.backends)
+            self._seen.clear()
 
     def find(
         self, point: Point, arrivals: tuple[Arrival, ...], ends: Callable[[Execution, Sizes], Ends]
@@ -96,7 +99,8 @@ class ExecutionCache:
     def _fitting(self, point: Point, arrivals: Sequence[Arrival]) -> Ready | None:
         """The latest first: a decoder's steps all have the same."""
         for stage, execution in sorted(self._by_stage.items(), key=lambda item: -item[1].last_used):
-            sizes = stage.sizes_for(arrivals, execution.sizes) if stage.point is point else None
+            is_wanted = stage.point is point and stage.in_detail == self._in_detail
+            sizes = stage.sizes_for(arrivals, execution.sizes) if is_wanted else None
             if sizes is not None and execution.holds(sizes):
                 return stage, execution, sizes
         return None
@@ -105,7 +109,7 @@ class ExecutionCache:
         self, point: Point, arrivals: Sequence[Arrival], ends: Callable[[Execution, Sizes], Ends]
     ) -> None:
         """An execution that was too small stays until its successor is whole."""
-        stage, sizes = self._planner.stage(point, arrivals)
+        stage, sizes = self._planner.stage(point, arrivals, self._in_detail)
         smaller, execution = (
             self._by_stage.get(stage),
             Execution(stage.plan, stage.tables, self._memory),

@@ -16,6 +16,8 @@ from armpy_core.runtime.memory import Value
 class Observer:
     """Does each part of a run in the runtime's place. A tool overrides what it wants to record or time."""
 
+    wants_detail = False  # Whether to run a plan in which no workload hides whole layers.
+
     def before_run(self, model: Model, shapes: Mapping[str, Shape]) -> None:
         """`shapes` are those of the inputs."""
 

@@ -65,6 +65,7 @@ class Workspace:
         start = self._planner.start
         try:
             if not start.deciders:
+                self.executions.begin_run()
                 values, targets = self._with_state(values), self._direct(targets)
                 values = {
                     name: TensorInfo(x.shape, x.dtype) if isinstance(x, Buffer) else x
@@ -84,7 +85,7 @@ class Workspace:
         """The outputs that are `wanted`: in the arrays of `targets`, and otherwise in new ones."""
         memory, self._observer = self.memory, current_observer.get()
         memory.courier = self._observer.transfer if self._observer else None
-        self.executions.begin_run()
+        self.executions.begin_run(self._observer is not None and self._observer.wants_detail)
         if self._observer:
             self._observer.before_run(self._planner.start.model, {name: x.shape for name, x in feeds.items()})
         try:

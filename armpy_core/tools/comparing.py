@@ -77,8 +77,11 @@ def compare(
     reference.run(inputs)
     recorder = _Recorder()
     expected = watched(recorder, reference, inputs)
-    judge = _Judge(recorder, tolerance)
-    got = watched(judge, network, inputs)
+    # The plan in detail shows where results part, but the outputs that count are those of an ordinary run.
+    usual, judge = (_Judge(recorder, tolerance, in_detail) for in_detail in (False, True))
+    got = watched(usual, network, inputs)
+    watched(judge, network, inputs)
+    judge.divergence = judge.divergence or usual.divergence
     errors = {name: _difference(got[name], expected[name])[0] for name in got}
     agree = not judge.divergence and all(error <= tolerance for error in errors.values())
     # The reference comes first, since it fuses least. A NaN in the outputs matters more than any other.
@@ -108,6 +111,8 @@ class _Recording(NamedTuple):
 
 class _Reader(Observer):
     """Reads each workload's results as it ends."""
+
+    wants_detail = True
 
     def __init__(self) -> None:
         self.saw_nan = False
@@ -151,18 +156,19 @@ class _Recorder(_Reader):
 
 
 class _Judge(_Reader):
-    def __init__(self, reference: _Recorder, tolerance: float) -> None:
+    def __init__(self, reference: _Recorder, tolerance: float, in_detail: bool) -> None:
         super().__init__()
         self.compared = 0
         self.divergence: Divergence | None = None
-        self._reference, self._tolerance = reference, tolerance
+        self.wants_detail, self._tolerance = in_detail, tolerance
+        self._recordings, self._host_results = reference.recordings.copy(), reference.host_results.copy()
         self._in_step = True
 
     def after_stage(self, stage: Stage, execution: Execution) -> None:
         recording = self._recording(stage, execution)
-        if not (self._in_step and self._reference.recordings):
+        if not (self._in_step and self._recordings):
             return
-        expected = self._reference.recordings.popleft()
+        expected = self._recordings.popleft()
         if recording.span == expected.span:
             self._judge(recording, expected)
         else:
@@ -172,8 +178,8 @@ class _Judge(_Reader):
     def run_on_host(self, call: Call, run: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         """The code is the same on both sides, but it may draw random numbers or magnify a small error."""
         results = run()
-        if self._in_step and self._reference.host_results:
-            expected = self._reference.host_results.popleft()
+        if self._in_step and self._host_results:
+            expected = self._host_results.popleft()
             for name, y in results.items():
                 if self._in_step and name in expected:
                     self._check(y, expected[name], lambda: (call.name,), "python", HOST)

@@ -54,6 +54,8 @@ def nan_origin(network: Network, inputs: Mapping[str, Any]) -> NanOrigin | None:
 class _Tracker(Observer):
     """`escaped` is the origin of the first NaN that was among the results of its stage."""
 
+    wants_detail = True
+
     def __init__(self, was_given_nan: bool) -> None:
         self.origins: list[NanOrigin] = []
         self.escaped: NanOrigin | None = None

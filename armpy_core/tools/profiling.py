@@ -92,6 +92,7 @@ def profile(
     inputs = random_inputs(network) if inputs is None else inputs
     wait_for_compiler(network)
     network.run(inputs)
+    watched(_Stopwatch(), network, inputs)
     whole_runs = []
     times: dict[_Task, list[list[float]]] = defaultdict(lambda: [[] for _ in range(runs)])
     for run in range(runs):
@@ -112,6 +113,8 @@ def profile(
 
 
 class _Stopwatch(Observer):
+    wants_detail = True
+
     def __init__(self) -> None:
         self.events: list[_Event] = []
         self._origin = perf_counter()

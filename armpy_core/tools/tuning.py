@@ -58,6 +58,8 @@ def _require_positive(seconds: float) -> None:
 
 
 class _Collector(Observer):
+    wants_detail = True
+
     def __init__(self) -> None:
         self.nodes: dict[Backend, dict[Node, Node]] = {}
 

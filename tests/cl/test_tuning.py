@@ -210,7 +210,7 @@ def test_a_fit_that_runs_out_of_time_says_so_and_spoils_no_earlier_one(times, tm
 def test_the_samples_have_work_for_every_variant(half_storage):
     target = Target(False, 16, 16, 4, 256, 32 << 10, half_storage=half_storage, largest_image=8192)
     target = replace(target, half_arithmetic=half_storage)
-    target = replace(target, passes_probe=lambda feature: half_storage or feature != "matrix_units")
+    target = replace(target, passes_probe=lambda _: True)
     kinds = list(all_samples())
     unused = {(family.name, x.name) for family, _, _ in kinds for x in family.variants if not x.cpu_schedule}
     for family, dtype, graphs in kinds:
@@ -221,4 +221,8 @@ def test_the_samples_have_work_for_every_variant(half_storage):
             nodes = [node for graph in graphs for node in rewrite(graph, forced).nodes]
             unused -= {(family.name, x.variant) for node in nodes for x in launches_of(node, forced)}
     only_in_float16 = {"halves", "halves_in_images", "matrix_units"}
-    assert {name for _, name in unused} == ({"tiles"} if half_storage else only_in_float16)
+    only_in_float32 = {("attention", "tiles"), ("attention", "split_floats")}
+    if half_storage:
+        assert unused == only_in_float32
+    else:
+        assert {name for _, name in unused} == only_in_float16

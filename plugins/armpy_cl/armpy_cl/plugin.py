@@ -1,6 +1,7 @@
 """The hooks of the backend `cl`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -62,8 +63,8 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
 
 
 @hookimpl
-def armpy_rewrite(device: ClDevice, graph: Graph) -> Graph:
-    graph = fusion.rewrite(graph, device.target)
+def armpy_rewrite(device: ClDevice, graph: Graph, in_detail: bool) -> Graph:
+    graph = fusion.rewrite(graph, replace(device.target, chains=False) if in_detail else device.target)
     device.expect(node for node in graph.nodes if node.op != "reshape")
     return graph
 

@@ -33,6 +33,7 @@ class Target:
     largest_group: int
     local_bytes: int
     is_x86: bool = False
+    has_c_atomics: bool = False  # With them, work-groups can hand results to each other.
     has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False
     half_arithmetic: bool = False  # It rounds more than the precision float16 allows by itself.

@@ -73,6 +73,7 @@ class Launch(NamedTuple):
     ints_at: int = 0
     variant: str = ""  # Of kernels/variants.py, if its family has any.
     slices: int = 1
+    is_optional: bool = False  # It has one round or none.
 
     @property
     def argument_bytes(self) -> int:

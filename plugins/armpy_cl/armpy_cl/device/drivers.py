@@ -9,13 +9,14 @@ import shutil
 
 import pyopencl as cl
 
-from armpy_cl.device import pocl
+from armpy_cl.device import pinning, pocl
 from armpy_core import BackendError, InputError
 
 
 def devices() -> list[cl.Device]:
     """All usable devices, the best first: GPUs before CPUs, and a newer driver before an older."""
     pocl.cache_folder()
+    earlier_threads = pinning.native_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -23,6 +24,7 @@ def devices() -> list[cl.Device]:
     if not platforms:
         raise BackendError(f"there is no OpenCL driver: no .icd file names one that loads. {_cure()}")
     found = [device for platform in platforms for device in _devices_of(platform)]
+    pinning.pin(pinning.native_threads() - earlier_threads, pools=sum(map(pocl.drives, found)))
     if not found:
         names = ", ".join(platform.name for platform in platforms)
         hint = " Mesa's Rusticl also needs RUSTICL_ENABLE set to a driver's name." * (

@@ -88,6 +88,7 @@ class Hardware:
             local_bytes=device.local_mem_size,
             largest_buffer=self.largest_buffer,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
+            has_c_atomics=self.compiler.clang_for_cpu,
             has_vnni=lambda: self.has_vnni,
             # On a CPU the GPU schedule only serves tests, and there it means tiles of local memory.
             profile=PROFILES["nvidia"]

@@ -9,6 +9,7 @@ from ctypes import c_void_p
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import pyopencl as cl
 
 from armpy_cl.device import driver_memory
@@ -36,14 +37,23 @@ class Queue(Allocator):
         # Launches are aimed at this, so they follow when a failed queue is replaced.
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
+        self.has_kernels = False  # Since the last `finish`. Workloads set it.
         self._launches = 0
+        self._in_host_memory: dict[cl.Buffer, Array] = {}
         # By the id of a handle: one buffer may be borrowed for reading and for writing.
         self._loans: dict[int, tuple[object, Loan]] = {}
         self._taken: dict[int, tuple[object, Loan]] = {}
         self._scratch: dict[int, cl.Buffer] = {}
 
     def allocate(self, nbytes: int) -> cl.Buffer:
-        return cl.Buffer(self.hardware.context, cl.mem_flags.READ_WRITE, nbytes)
+        context, flags = self.hardware.context, cl.mem_flags
+        if not self.hardware.never_copies:
+            return cl.Buffer(context, flags.READ_WRITE, nbytes)
+        # The host then copies by itself, which takes less than a command does to reach the driver's threads.
+        memory = super().empty(TensorInfo((nbytes,), np.uint8))
+        block = cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=memory)
+        self._in_host_memory[block] = memory
+        return block
 
     def view(self, memory: cl.Buffer, info: TensorInfo) -> cl.Buffer:
         return memory
@@ -71,10 +81,17 @@ class Queue(Allocator):
         if self._loans and self._needs_kernel(handle):
             self.write(staging := self.scratch(_STAGING, array.nbytes), array)
             return self._copy_by_kernel(staging, handle, 0, array.nbytes)
-        # pyopencl waits for a transfer whose event is dropped.
-        self._transfers.append(cl.enqueue_copy(self.queue, handle, array, is_blocking=False))
+        if not (self.has_kernels or self._transfers) and handle in self._in_host_memory:
+            self._as(array, handle)[...] = array
+        else:
+            # pyopencl waits for a transfer whose event is dropped.
+            self._transfers.append(cl.enqueue_copy(self.queue, handle, array, is_blocking=False))
 
     def read(self, handle: cl.Buffer, array: Array) -> None:
+        if handle in self._in_host_memory:
+            self.finish()
+            array[...] = self._as(array, handle)
+            return
         if self._loans and self._needs_kernel(handle):
             source, handle = handle, self.scratch(_STAGING, array.nbytes)
             self._copy_by_kernel(source, handle, 0, array.nbytes)
@@ -92,18 +109,22 @@ class Queue(Allocator):
 
         Kernels have no events, which would slow each launch. A marker has one, and fails with any of them.
         """
+        if not (self.has_kernels or self._transfers or self._taken):
+            return
         events, self._transfers = self._transfers, []
         try:
             try:
                 events.append(cl.enqueue_marker(self.queue))
             finally:
                 self._wait()
+            self.has_kernels = False
             for event in events:
                 check(min(event.command_execution_status, 0))
         except (cl.Error, BackendError) as error:
             raise BackendError(f"the device did not finish its work: {error}. {self._recover()}") from error
 
     def release(self, block: cl.Buffer) -> None:
+        self._in_host_memory.pop(block, None)
         block.release()
 
     def close(self) -> None:
@@ -132,6 +153,9 @@ class Queue(Allocator):
         events = cast("KernelWorkload", workload).enqueue_with_events(self._profiling)
         self._profiling.finish()
         return float(sum(event.profile.end - event.profile.start for event in events)) * 1e-9
+
+    def _as(self, array: Array, block: cl.Buffer) -> Array:
+        return np.ndarray(array.shape, array.dtype, self._in_host_memory[block])
 
     def _wait(self) -> None:
         try:

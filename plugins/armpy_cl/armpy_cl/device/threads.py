@@ -7,12 +7,14 @@ from typing import Any
 import pyopencl as cl
 
 from armpy_cl.device.hardware import Hardware
+from armpy_cl.device.pinning import unpin
 
 
 def limited(hardware: Hardware, threads: int | None) -> cl.Device:
     """The device to make queues on."""
     if threads is None or not hardware.is_cpu or threads >= hardware.device.max_compute_units:
         return hardware.device
+    unpin()
     try:
         return _part(hardware, threads)
     except cl.Error as error:

@@ -80,6 +80,7 @@ class KernelWorkload(Workload):
             resizer(sizes)
 
     def run(self) -> None:
+        self._queue.has_kernels = True
         for enqueue in self._enqueuers:
             if status := enqueue():
                 return self._refused(status)

@@ -1,7 +1,7 @@
 """Joins runs of kernels that are so small that launching them costs more than their work."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -19,6 +19,8 @@ _MOST_CPU_WORK = 1 << 19
 _MOST_GPU_WORK = 1 << 18
 _MOST_GPU_PRODUCTS = 1 << 16  # Neighbouring work-items do not read neighbouring operands.
 _MOST_GPU_WORK_PER_ITEM = 2560
+# A CPU's cores share the steps of a chain, if the graph's kernels have at most this work on average.
+_MOST_SHARED_WORK = 1 << 24
 # A chain needs a program of its own, which a few launches are not worth.
 _FEWEST_KERNELS = 6
 _MOST_KERNELS = 512  # Far from any watchdog.
@@ -35,25 +37,37 @@ def chain(graph: Graph, target: Target) -> Graph:
     # Which of those are small changes with the sizes, and each choice would need a program. So they join only
     # where the whole graph is small. The comparison leaves a guard: far larger inputs get another plan.
     is_all_small = target.cpu_schedule and len(small) == len(works)
+    workers = 1
     if not (is_all_small and sum(works[node] for node in varying) <= most * len(works)):
         small.difference_update(varying)
+        if _pays_to_share(works.values(), target):
+            small, workers = set(works), target.compute_units
 
-    steps = {node: _steps(node, works[node], target) for node in works if node in small}
+    steps = {node: _steps(node, works[node], target, workers) for node in works if node in small}
     nodes: list[Node] = []
     for joins, alike in groupby(graph.nodes, lambda node: node.op == "reshape" or bool(steps.get(node))):
         run = list(alike)
-        nodes += _chained(graph, run, steps, target) if joins else run
+        nodes += _chained(graph, run, steps, target, workers) if joins else run
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
-def _steps(node: Node, work: int, target: Target) -> list[Launch]:
+def _pays_to_share(works: Collection[int], target: Target) -> bool:
+    is_possible = target.cpu_schedule and target.has_c_atomics and target.compute_units > 1
+    return is_possible and sum(map(typical_size, works)) <= _MOST_SHARED_WORK * len(works)
+
+
+def _steps(node: Node, work: int, target: Target, workers: int) -> list[Launch]:
     """A small node's launches as steps of a chain, or none if it is better launched alone."""
-    # As a step, a block_matmul would need its weights in a second packing.
-    if region_of(node).op in ("block_matmul", "append") or decoding.takes(region_of(node), target):
+    # For one work-group, a block_matmul would need its weights in a second packing.
+    is_of_decoder = region_of(node).op in ("block_matmul", "append") or decoding.takes(
+        region_of(node), target
+    )
+    if is_of_decoder and workers == 1:
         return []
-    steps = steps_of(node, target)
+    steps = steps_of(node, target, workers)
     if not all(
-        step.group_size == 1 and same_size(step.rounds, 1) and len(step.groups) <= 2 for step in steps
+        step.group_size == 1 and (step.is_optional or same_size(step.rounds, 1)) and len(step.groups) <= 2
+        for step in steps
     ):
         return []
     if target.cpu_schedule:
@@ -68,16 +82,18 @@ def _steps(node: Node, work: int, target: Target) -> list[Launch]:
     return steps if products <= _MOST_GPU_PRODUCTS and per_item <= _MOST_GPU_WORK_PER_ITEM else []
 
 
-def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], target: Target) -> list[Node]:
+def _chained(
+    graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], target: Target, workers: int
+) -> list[Node]:
     """Nodes that do what `run` does. Reshapes stay views: of what a chain reads, or of what it writes."""
     kernels = [node for node in run if node.op != "reshape"]
     if len(kernels) < _FEWEST_KERNELS:
         return run
-    inside, roots = set(run), {node.output: node.output for node in kernels}
+    inside, roots = set(run), {y: y for node in kernels for y in node.outputs}
     for node in run:
         if node.op == "reshape" and node.inputs[0] in roots:
             roots[node.output] = roots[node.inputs[0]]
-    members = [node for node in run if node.output in roots]
+    members = [node for node in run if node.outputs[0] in roots]
     wanted = [y for y in roots if graph.is_output(y) or not inside.issuperset(graph.consumers(y))]
     inputs = dict.fromkeys(x for node in members for x in node.inputs if x not in roots)
     outputs = list(dict.fromkeys(roots[y] for y in wanted))
@@ -86,14 +102,24 @@ def _chained(graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], 
     pieces: dict[Tensor, Node] = {}
     for node in members:
         pieces |= {y: p for y, p in region_of(node).producers.items() if not (y in pieces or y in inputs)}
-    whole = fuse("chain", list(pieces.values()), {"chain": tuple(members)}, outputs, inputs=list(inputs))
-    launch = chains.plan(whole, [step for node in kernels for step in steps[node]], target)
+    whole = fuse(
+        "chain",
+        list(pieces.values()),
+        {"chain": tuple(members), "workers": workers},
+        outputs,
+        inputs=list(inputs),
+    )
+    launch = chains.plan(whole, [step for node in kernels for step in steps[node]], target)[-1]
     if len(kernels) > _MOST_KERNELS or launch.argument_bytes > MOST_ARGUMENT_BYTES:
         halves = run[: len(run) // 2], run[len(run) // 2 :]
-        return [node for half in halves for node in _chained(graph, half, steps, target)]
+        return [node for half in halves for node in _chained(graph, half, steps, target, workers)]
     views = [
         replace(node, inputs=(roots[node.output],))
         for node in members
         if node.op == "reshape" and node.output in wanted
     ]
-    return [*(node for node in run if node.output not in roots), replace(whole, name=kernels[0].name), *views]
+    return [
+        *(node for node in run if node.outputs[0] not in roots),
+        replace(whole, name=kernels[0].name),
+        *views,
+    ]

@@ -61,9 +61,13 @@ def region_of(node: Node) -> Region:
     return Region(nodes, next((each for each in reversed(nodes) if each.op in ANCHORS), None))
 
 
-def steps_of(node: Node, target: Target) -> list[Launch]:
+def steps_of(node: Node, target: Target, workers: int) -> list[Launch]:
     """The launches that stand for a node in a chain."""
-    return [] if node.op == "reshape" else launches_of(node, chains.step_target(target, region_of(node).op))
+    return (
+        []
+        if node.op == "reshape"
+        else launches_of(node, chains.step_target(target, region_of(node).op, workers))
+    )
 
 
 def launches_of(node: Node, target: Target) -> list[Launch]:
@@ -72,8 +76,10 @@ def launches_of(node: Node, target: Target) -> list[Launch]:
         apart = [launch for member in members for launch in launches_of(member, target)]
         return chains.through_reshapes(apart, node.attrs["chain"])
     if "chain" in node.attrs:
-        steps = [step for member in node.attrs["chain"] for step in steps_of(member, target)]
-        return [chains.plan(node, steps, target)]
+        steps = [
+            step for member in node.attrs["chain"] for step in steps_of(member, target, node.attrs["workers"])
+        ]
+        return chains.plan(node, steps, target)
     if "pair" in node.attrs:
         first, second = node.attrs["pair"]
         together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)

@@ -63,8 +63,8 @@ class _Costs(NamedTuple):
     room: float  # Sums, scores and loads that a compute unit holds at once.
 
 
-_HALVES = _Costs(0.0005, 0.1, 0.05, 0.3, 3, 1, 500, 200, 5000, 30000)
-_SPLIT = _Costs(0.004, 0.1, 0.1, 0.3, 3, 1, 500, 200, 5000, 30000)
+_HALVES = _Costs(0.0012, 0.088, 0.043, 0.62, 3.3, 0.78, 410, 220, 1600, 49000)
+_SPLIT = _Costs(0.009, 0.089, 0.014, 1.8, 2.1, 0.96, 630, 190, 1400, 43000)
 
 
 def _cycles(tile: MmaTile, problem: Problem, compute_units: int) -> float:

@@ -1,8 +1,8 @@
-"""Runs many small launches as one, which a single work-group takes step by step.
+"""Runs many small launches as one, step by step.
 
 A kernel whose work-groups have one work-item needs no barrier, so it can be called as a function, once for
 each of its groups. templates/chain.cl.j2 has one such function for each program, and reads the steps from
-a table. Symbolic sizes in the table are arguments of the launch, which fills them in on a copy.
+a table. Symbolic sizes in the table are arguments of a launch before it, which fills them in on a copy.
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 from armpy_cl.codegen.kernel import Launch, Memory, Packed, Source, Zeros
 from armpy_cl.kernels import attention
 from armpy_cl.sizes import is_fixed
-from armpy_cl.target import Target, ceil_div
+from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core import GraphBuilder, TensorInfo
 from armpy_core.backend import Array, Node, Tensor, typical_size
 
@@ -29,6 +29,7 @@ _ALIGNMENT = 128  # That of the widest vector.
 # Each argument slows a launch, so small constants are copied into one. Larger ones stay shared.
 _MOST_COPIED_BYTES = 16 << 10
 _HEADER_INTS = 4
+_COUNTER_INTS = 16  # Each has a line of the cache to itself.
 # Their GPU kernels need local memory.
 _IN_CPU_FORM = ("matmul", "conv2d", *attention.OPS, "rnn", "gru", "lstm")
 
@@ -37,8 +38,10 @@ def threads_of(target: Target) -> int:
     return target.group_size(256)
 
 
-def step_target(target: Target, op: str | None) -> Target:
+def step_target(target: Target, op: str | None, workers: int) -> Target:
     """What a step is planned for. In the GPU schedule it makes many small groups, to share them out."""
+    if workers > 1:
+        return replace(target, largest_group=1)
     target = replace(target, largest_group=1, compute_units=threads_of(target), tuned={}, posed=None)
     if target.cpu_schedule:
         return target
@@ -46,8 +49,8 @@ def step_target(target: Target, op: str | None) -> Target:
     return replace(narrow, cpu_schedule=op in _IN_CPU_FORM, packings=None)
 
 
-def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
-    steps = through_reshapes(steps, node.attrs["chain"])
+def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
+    steps, workers = through_reshapes(steps, node.attrs["chain"]), node.attrs["workers"]
     used = {_name_of(memory): memory for step in steps for memory in step.buffers}
     ends = {*node.inputs, *node.outputs}
     between = {x for x in used.values() if isinstance(x, Tensor) and not (x.is_constant or x in ends)}
@@ -56,9 +59,12 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
 
     places: _Places = {name: (i, 0) for i, name in enumerate(own, _ARENA + 1)}
     constants = _joined(copied.values(), places)
-    # The arena starts with room for a copy of the table.
+    # The arena starts with room for a copy of the table, and for each step's counters.
     table_ints = sum(_HEADER_INTS + 2 * len(step.buffers) + len(step.numbers) // 4 for step in steps) + 1
-    arena_bytes = _place_in_arena(steps, between, places, _aligned(4 * table_ints))
+    counters_at, counters = _aligned(4 * table_ints) // 4, len(steps) * (1 + workers) * (workers > 1)
+    arena_bytes = _place_in_arena(
+        steps, between, places, _aligned(4 * (counters_at + counters * _COUNTER_INTS))
+    )
 
     functions = {source: i for i, source in enumerate(dict.fromkeys(step.source for step in steps))}
     rows = [number for step in steps for number in _row(step, functions[step.source], places)]
@@ -71,13 +77,26 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
     settings = {
         "members": tuple(functions),
         "buffers": len(buffers),
-        "variables": len(variables),
+        "has_start": bool(variables or counters),
+        "workers": workers,
+        "counter_ints": _COUNTER_INTS,
         "threads": threads_of(target),
         "shorts": any(("shorts", True) in source.settings for source in functions),
     }
     source = Source("chain", tuple(settings.items()), (), (), (), (), ())
-    numbers = np.array([*map(typical_size, variables)], np.int32).tobytes()
-    return Launch(source, buffers, numbers, (1,), threads_of(target), ints=tuple(variables))
+    whole = Launch(source, buffers, _bytes([counters_at] * (workers > 1)), (workers,), threads_of(target))
+    if not settings["has_start"]:
+        return [whole]
+    # Rounded up, so that fewer programs serve.
+    room = ceil_power_of_two(max(len(variables) + 2, 64))
+    ints = (counters_at, counters, *variables)
+    source = Source("chain_start", (("ints", room), ("counter_ints", _COUNTER_INTS)), (), (), (), (), ())
+    numbers = _bytes(ints).ljust(4 * room, b"\0")
+    return [Launch(source, (table, buffers[_ARENA]), numbers, (1,), 1, ints=ints), whole]
+
+
+def _bytes(ints: Iterable[int]) -> bytes:
+    return np.array([*map(typical_size, ints)], np.int32).tobytes()
 
 
 def through_reshapes(steps: Sequence[Launch], members: Sequence[Node]) -> list[Launch]:
@@ -104,7 +123,7 @@ def _row(step: Launch, function: int, places: _Places) -> list[int]:
     numbers, first = np.frombuffer(step.numbers, np.int32).tolist(), step.ints_at // 4
     numbers[first : first + len(step.ints)] = step.ints
     length = _HEADER_INTS + len(operands) + len(numbers)
-    return [function, length, step.groups[0], math.prod(step.groups[1:]), *operands, *numbers]
+    return [function, length, step.groups[0], math.prod(step.groups[1:]) * step.rounds, *operands, *numbers]
 
 
 def _place_in_arena(steps: Sequence[Launch], between: set[Tensor], places: _Places, end: int) -> int:

@@ -122,7 +122,7 @@ def _plan(problem: Decoding, target: Target, split: Split) -> list[Launch]:
     threads = target.group_size(64)
     groups = (ceil_div(queries * value_depth // lanes, threads), heads)
     join = finishing_kernel().launch("decoding_join", groups, threads, **settings)
-    return [launch, join._replace(rounds=smaller(splits - 1, 1))]
+    return [launch, join._replace(rounds=smaller(splits - 1, 1), is_optional=True)]
 
 
 def _for_cores(problem: Decoding, target: Target) -> list[Split]:

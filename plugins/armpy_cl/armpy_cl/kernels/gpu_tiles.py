@@ -82,6 +82,11 @@ _MMA_SHAPES = [
     (192, 128, 48, 64), (160, 128, 80, 32), (160, 128, 80, 64), (96, 128, 48, 64), (96, 128, 48, 32),
     (80, 128, 80, 32), (96, 64, 48, 32), (80, 64, 80, 32), (48, 64, 48, 32), (48, 32, 48, 32),
 ]  # fmt: skip
+_SPLIT_SHAPES = [
+    (96, 128, 48, 64), (128, 64, 64, 32), (96, 64, 48, 32), (80, 64, 80, 32), (64, 64, 32, 32),
+    (48, 64, 48, 32), (64, 32, 32, 32), (32, 64, 32, 32), (48, 32, 48, 32), (32, 32, 32, 32),
+    (16, 128, 16, 32), (16, 64, 16, 32), (16, 32, 16, 32),
+]  # fmt: skip
 
 
 @lru_cache(1024)
@@ -114,15 +119,14 @@ def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
             return False
         if tile.slices > 1 and rows * cols // 4 > threads and rows * cols // 4 % threads:
             return False
-        if problem.splits:
-            return tile.item_cols >= 32 and tile.item_rows * tile.item_cols <= 3072
         if mma:
             # Integers need up to three sums for each result.
             return problem.dtype.kind == "f" or tile.item_rows * tile.item_cols <= 1024
         # More than this on its way through registers crowds out the sums.
         return depth >= 8 and 2 <= (rows + cols) * depth // threads <= 32 and 4 * threads >= max(depth, cols)
 
-    shapes, stages = (_MMA_SHAPES, (2, 3, 4)) if mma else (_SHAPES, (2,))
+    shapes = _SPLIT_SHAPES if problem.splits else _MMA_SHAPES if mma else _SHAPES
+    stages = (2, 3, 4) if mma else (2,)
     depths = [problem.unit * units for units in (1, 2, 4, 8)[mma:]]
     tiles = (
         Tile(*shape, slices, slices * depth, count)
@@ -157,10 +161,10 @@ _PLAIN = _Costs(
     0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 154000, 0.1, 3300, 7.2, 0, 0.28, 0.092, 140, 490
 )
 _MMA = _Costs(
-    0.00029, 0.00054, 0.072, 0.15, 0.002, 0.13, 0.19, 16, 440000, 5.2, 6000, 11, 530, 0.32, 0.046, 610, 370
+    0.00011, 0.00042, 0.06, 0.13, 0.0021, 0.2, 0.11, 11, 440000, 2.5, 4500, 11, 380, 0.32, 0.046, 610, 370
 )
 _SPLIT = _Costs(
-    0.0022, 0.01, 0.1, 0.15, 0.002, 0.13, 0.3, 30, 220000, 3, 5000, 5.5, 530, 0.32, 0.046, 610, 370
+    0.0036, 0.0005, 0.12, 0.062, 0.0021, 0.28, 0.64, 12, 160000, 4.5, 230, 5.8, 300, 0.32, 0.046, 610, 370
 )
 
 
