@@ -21,6 +21,7 @@ ROWS: dict[str, Callable[[], tuple[Path, Feeds]]] = {
     "ResNet-50": lambda: (models.resnet50(), models.noise("x", 1, 3, 224, 224)),
     "MiniLM, 128 tokens": lambda: (models.minilm(), models.tokens(1, 128)),
     "MiniLM, 3 x 61": lambda: (models.minilm(), models.tokens(3, 61)),
+    "MiniLM, quantized": lambda: (models.minilm_quantized(), models.tokens(1, 128)),
     "RFB-320": lambda: (models.shared("version-RFB-320.onnx"), models.noise("input", 1, 3, 240, 320)),
     "YuNet 320 x 320": lambda: (models.shared("yunet_n_dynamic.onnx"), models.noise("input", 1, 3, 320, 320)),
     "MobileNetV2 int8": lambda: (
@@ -35,10 +36,13 @@ ROWS: dict[str, Callable[[], tuple[Path, Feeds]]] = {
         models.shared("face_detection_short_range.tflite"),
         models.noise("", 1, 128, 128, 3),
     ),
+    "Visual wake words": lambda: (models.shared("vww_96_float.tflite"), models.noise("", 1, 96, 96, 3)),
     "Whisper-tiny encoder": lambda: (models.whisper_encoder(), models.noise("x", 1, 80, 3000)),
     # In noise it finds no one, and the check would compare masks of zeros.
     "Selfie segmentation": lambda: (models.shared("selfie_segmentation.tflite"), models.portrait(256)),
 }
+# Where a model quantizes its activations as it runs, a last digit can tip a value into the next step.
+TOLERANCES = {"Whisper-tiny encoder": 1e-3, "MiniLM, quantized": 2e-2}
 
 
 def armpy_sides(path: Path, feeds: Feeds) -> Iterator[tuple[str, Run]]:
@@ -67,7 +71,7 @@ def measure(row: str) -> None:
     expected = np.concatenate(oracle(), axis=None)
     for name, run in armpy_sides(path, feeds):
         error = relative_error(np.concatenate(run(), axis=None), expected)
-        if not error <= (0 if is_quantized else 1e-3 if "Whisper" in row else 1e-4):
+        if not error <= (0 if is_quantized else TOLERANCES.get(row, 1e-4)):
             raise SystemExit(f"{row}: {name} has a relative error of {error:.1e}")
         sides[name] = run
     times = quickest_seconds_of(*sides.values())

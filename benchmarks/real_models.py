@@ -21,6 +21,12 @@ def minilm() -> Path:
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
+def minilm_quantized() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
 def piper() -> Path:
     from huggingface_hub import hf_hub_download
 

@@ -72,9 +72,9 @@ def _report(uses: list[Use], process: int) -> None:
         return
     runs: Counter[tuple[str, str]] = Counter()
     for use in uses:
-        if use.stand_in:
-            runs[use.label, f"{use.stand_in}, standing in during compiling"] += use.runs_by_stand_in
-        runs[use.label, _places(use)] += use.runs - use.runs_by_stand_in
+        for place, count in use.runs_elsewhere.items():
+            runs[use.label, place] += count
+        runs[use.label, _places(use)] += use.runs - use.runs_elsewhere.total()
     lines = [
         f"{label}: {count} run{'s' * (count != 1)} on {places}" if places else f"{label}: not loaded"
         for (label, places), count in runs.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -45,14 +46,16 @@ class Use:
     label: str
     backends: Mapping[str, str] = field(default_factory=dict)
     runs: int = 0
-    runs_by_stand_in: int = 0
-    stand_in: str = ""
+    # Those that the first backend had no part in, by where and why.
+    runs_elsewhere: Counter[str] = field(default_factory=Counter)
 
     def count_run(self, network: Network) -> None:
         """Call after each. A stand-in that is still serving has served this one."""
         self.runs += 1
-        if stand_in := network.stand_in:
-            self.stand_in, self.runs_by_stand_in = stand_in, self.runs_by_stand_in + 1
+        if network.on_host_because:
+            self.runs_elsewhere["the host, which is quicker for so small a model"] += 1
+        elif stand_in := network.stand_in:
+            self.runs_elsewhere[f"{stand_in}, standing in during compiling"] += 1
 
 
 # One for each call of `install` that is not yet undone. The last counts.

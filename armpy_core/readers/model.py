@@ -13,6 +13,8 @@ from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInf
 from armpy_core.graph.size import is_symbolic, sizes_in, typical_size
 from armpy_core.readers.symbolic import SymbolicBuilder
 
+_DEEPEST_BOUNDS = 4
+
 
 class ValueNeeded(Exception):
     """A lowering cannot go on before a run has computed `tensor`."""
@@ -88,12 +90,9 @@ class Lowering(SymbolicBuilder):
     def check_indices(self, indices: Tensor, low: int | Shape, high: int | Shape) -> None:
         """Make a run fail unless low <= indices < high. Tuples run along the last axis."""
         check = IndexCheck(low, high, self._node_name)
-        source = indices
-        while node := self.made_by(source, "slice", "reshape", "broadcast"):
-            source = node.inputs[0]
         if indices.is_constant and not is_symbolic((low, high)):
             check.verify(indices.value, Sizes())
-        elif source.is_constant and not isinstance(high, tuple) and _lies_within(source.value, low, high):
+        elif not isinstance(high, tuple) and self._lies_within(indices, low, high):
             return
         elif not (indices.is_constant or self.follows_from_sizes(indices)):
             self.index_checks.append((indices, check))
@@ -101,13 +100,30 @@ class Lowering(SymbolicBuilder):
             # Its guard sends other sizes that fail here too.
             check.verify(self.value(indices), Sizes({x: typical_size(x) for x in sizes_in((low, high))}))
 
+    def _lies_within(self, indices: Tensor, low: Any, high: int) -> bool:
+        """Whether that is plain from how they are made, which saves looking at them at each size."""
+        bounds = self._bounds_of(indices, _DEEPEST_BOUNDS)
+        return bool(bounds and low <= bounds[0] and bounds[1] < high)
+
+    def _bounds_of(self, x: Tensor, depth: int) -> tuple[int, int] | None:
+        while node := self.made_by(x, "slice", "reshape", "broadcast", "transpose", "gather", "gather_along"):
+            x = node.inputs[0]
+        if x.is_constant:
+            return (int(x.value.min()), int(x.value.max())) if x.size else None
+        if len(numbers := self.elements.get(x, ())) == 1:
+            return numbers[0], numbers[0]
+        if not (depth and x.dtype == np.int64 and (node := self.made_by(x, "add", "mul"))):
+            return self.bounds.get(x)
+        a, b = (self._bounds_of(each, depth - 1) for each in node.inputs)
+        if not (a and b):
+            return None
+        if node.op == "add":
+            return a[0] + b[0], a[1] + b[1]
+        return (a[0] * b[0], a[1] * b[1]) if a[0] >= 0 and b[0] >= 0 else None
+
 
 def _content(array: Array) -> int:
     return int.from_bytes(array.tobytes())
-
-
-def _lies_within(indices: Array, low: Any, high: int) -> bool:
-    return not indices.size or (low <= int(indices.min()) and int(indices.max()) < high)
 
 
 def _strays(indices: Array, low: int | Shape, high: int | Shape) -> int:

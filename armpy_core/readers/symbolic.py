@@ -52,6 +52,7 @@ class SymbolicBuilder(GraphBuilder):
         super().__init__()
         self.tables: dict[Tensor, Table] = {}
         self.elements: dict[Tensor, tuple[int, ...]] = {}
+        self.bounds: dict[Tensor, tuple[int, int]] = {}  # The least and the greatest element of some tables.
         self._from_sizes: set[Tensor] = set()
         self._by_table: dict[Table, Tensor] = {}
 

@@ -40,7 +40,8 @@ class Signature:
         feeds = {}
         for name in names:
             array, info = given[name], self.accepted[name]
-            if type(array) is not np.ndarray or array.dtype != info.dtype or array.shape != info.shape:
+            is_plain = type(array) is np.ndarray and array.dtype == info.dtype
+            if not (is_plain and (array.shape == info.shape or fits(array.shape, info.shape))):
                 array = self._converted(name, array, info)
             feeds[name] = array if array.flags.c_contiguous and array.flags.aligned else array.copy()
         return feeds

@@ -27,6 +27,7 @@ from armpy_core.runtime.opening import Settings, open_runner
 from armpy_core.runtime.pickling import pack, unpack
 from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import compiled_by
+from armpy_core.runtime.small_runs import SmallRuns
 from armpy_core.runtime.stand_in import StandIn
 from armpy_core.runtime.stream import Stream
 
@@ -41,6 +42,7 @@ class Network:
     """
 
     _stand_in: StandIn | None
+    _small_runs: SmallRuns | None
 
     def __init__(self, runner: Runner, settings: Settings, may_stand_in: bool = True) -> None:
         self._start(settings, None)
@@ -71,9 +73,16 @@ class Network:
         """The backend that serves `run` just now because the first is still compiling, or None."""
         return stand_in.serving if (stand_in := self._stand_in) else None
 
+    @property
+    def on_host_because(self) -> str | None:
+        """Why `run` last left out the first backend, for a model that is too small for it. Otherwise None."""
+        return self._small_runs.reason if self._small_runs else None
+
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays."""
         runner = self._runner
+        if (small_runs := self._small_runs) and (outputs := small_runs.run(inputs)) is not None:
+            return outputs
         if stand_in := self._stand_in:
             outputs = stand_in.run(inputs, self)
             self._stand_in = None if stand_in.is_gone else stand_in
@@ -138,7 +147,7 @@ class Network:
         """Wait for runs in progress, close all bindings, and free the devices and the model's files."""
         holding(self._opening, setattr, self, "_closed", True)
         if self._opened:
-            _close(self._opened, self._stand_in)
+            _close(self._opened, self._stand_in, self._small_runs)
 
     def __enter__(self) -> Self:
         return self
@@ -177,7 +186,7 @@ class Network:
     def _start(self, settings: Settings, unopened: _Parts | None) -> None:
         self._settings, self._unopened = settings, unopened
         self._opened: Runner | None = None
-        self._stand_in = None
+        self._stand_in = self._small_runs = None
         self._closed = False
         self._opening: threading.Lock = threading.Lock()
 
@@ -195,11 +204,17 @@ class Network:
         settings = self._settings.completed_by(runner.model.saved)
         self._stand_in = stand_in = StandIn.of(runner, settings) if may_stand_in else None
         try:
-            stand_in.prepare(self) if stand_in else runner.prepare()
+            self._small_runs = small_runs = (
+                SmallRuns.of(runner, settings, stand_in.name) if stand_in else None
+            )
+            if small_runs and small_runs.takes_all():
+                runner.take_outputs_of(small_runs.host)
+            else:
+                stand_in.prepare(self) if stand_in else runner.prepare()
         except BaseException:
-            _close(runner, stand_in)
+            _close(runner, stand_in, self._small_runs)
             raise
-        weakref.finalize(self, _close, runner, stand_in).atexit = False
+        weakref.finalize(self, _close, runner, stand_in, small_runs).atexit = False
         # The caller may go on to change the lists and dicts that it gave to `load`.
         self._settings = replace(
             settings,
@@ -237,7 +252,9 @@ def wait_for_compiler(network: Network) -> None:
         stand_in.wait()
 
 
-def _close(runner: Runner, stand_in: StandIn | None) -> None:
+def _close(runner: Runner, stand_in: StandIn | None, small_runs: SmallRuns | None) -> None:
+    if small_runs:
+        small_runs.host.close()
     if stand_in:
         stand_in.is_closing = True
         stand_in.wait()

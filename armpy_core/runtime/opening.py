@@ -64,6 +64,12 @@ def open_runner(model: Model, settings: Settings, progress: Progress | None = No
         raise
 
 
+def open_beside(runner: Runner, settings: Settings, backend: str) -> Runner:
+    """A second runner of the same model, on one backend. Close it before the first, which owns the model."""
+    model = replace(runner.model, close=lambda: None, saved=None)
+    return open_runner(model, replace(settings, backends=[backend], outputs=None))
+
+
 def usable_backends(settings: Settings | None = None) -> list[str]:
     """The names of those that open, the fastest first. By default they get no options."""
     opened: list[Backend] = []

@@ -81,6 +81,10 @@ class Runner:
         if self.model.unsupported:
             raise cannot_run(self.model.unsupported)
 
+    def take_outputs_of(self, prepared: Runner) -> None:
+        """The types of the outputs, where another runner of the model has made them certain."""
+        self.model = replace(self.model, outputs=prepared.model.outputs, unranked=prepared.model.unranked)
+
     def compile(self, inputs: Mapping[str, Any]) -> Ready | None:
         """Have the first stage ready for inputs of these types. None if it depends on their data."""
         workspace = self._idle()

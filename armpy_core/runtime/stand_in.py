@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from armpy_core import _progress
@@ -19,7 +18,7 @@ from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.runtime.opening import Settings, open_runner
+from armpy_core.runtime.opening import Settings, open_beside
 from armpy_core.runtime.runner import Runner
 
 _T = TypeVar("_T")
@@ -38,8 +37,8 @@ class StandIn(Observer):
 
     def __init__(self, runner: Runner, settings: Settings, name: str) -> None:
         self.is_over = self.is_interrupted = self.is_closing = False
-        self._runner, self._name = runner, name
-        self._settings = replace(settings, backends=[name], outputs=None)
+        self._runner, self.name = runner, name
+        self._settings = settings
         self._host: Runner | None = None
         self._compiler: threading.Thread | None = None
         self._starting = threading.RLock()
@@ -61,7 +60,7 @@ class StandIn(Observer):
     @property
     def serving(self) -> str | None:
         """The name of its backend, if that would serve a run now."""
-        return self._name if not self.is_over and self._compiler and self._compiler.is_alive() else None
+        return self.name if not self.is_over and self._compiler and self._compiler.is_alive() else None
 
     @property
     def is_gone(self) -> bool:
@@ -72,9 +71,7 @@ class StandIn(Observer):
         with suppress(WouldCompile):
             return _within(is_impatient, lambda: True, self._runner.prepare)
         if self._start(self._runner.prepare, owner) and self._host:
-            self._runner.model = replace(
-                self._runner.model, outputs=self._host.model.outputs, unranked=self._host.model.unranked
-            )
+            self._runner.take_outputs_of(self._host)
         else:
             self.wait()
             self._runner.prepare()
@@ -140,19 +137,17 @@ class StandIn(Observer):
             return not self.is_over
         try:
             if not self._host:
-                self._host = open_runner(
-                    replace(self._runner.model, close=lambda: None, saved=None), self._settings
-                )
+                self._host = open_beside(self._runner, self._settings, self.name)
                 self._host.prepare()
             # It is no daemon, so that a short program still leaves the kernels for the next one.
             compiler = threading.Thread(target=self._compile, args=(work, owner), name="armpy compiler")
             self._compiler = compiler
             compiler.start()
         except (ArmpyError, RuntimeError) as error:
-            _log.info("%s cannot stand in, so runs wait for the compiler: %s", self._name, error)
+            _log.info("%s cannot stand in, so runs wait for the compiler: %s", self.name, error)
             self.is_over = True
             return False
-        _log.info("%s serves runs while %s compiles", self._name, self._runner.backends[0].name)
+        _log.info("%s serves runs while %s compiles", self.name, self._runner.backends[0].name)
         return True
 
     def _compile(self, work: Callable[[], object], _owner: object) -> None:

@@ -75,3 +75,34 @@ def test_bytes_give_the_same_sums(reader, low, high, in_bytes):
     assert_same_results(interpret(rewritten, {"x": wide}), expected, 0)
     with armpy.load(graph, ["cl"]) as net:
         np.testing.assert_array_equal(net.run({"x": wide})["y"], expected["y"], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("largest", "reader", "zero", "on_vnni", "on_avx2"),
+    [
+        (64, "matmul", None, True, True),
+        (64, "matmul", 131, True, True),
+        (65, "matmul", None, True, False),
+        (127, "pointwise", None, True, False),
+        (127, "padded", None, False, False),
+    ],
+)
+def test_bytes_less_a_zero_point_give_the_same_sums(largest, reader, zero, on_vnni, on_avx2):
+    """The first row and columns have the largest sums of pairs, which 16 bits must hold."""
+    feeds = {"x": np.random.default_rng(0).integers(0, 256, (2, 5, 7, 24), np.uint8), "zero": np.uint8(200)}
+    feeds["x"][0, 0] = 255
+    matrix = np.clip(weights(24, 19), -largest, largest)
+    matrix[:, :2] = largest, -largest
+    b = armpy.GraphBuilder()
+    x, given = (b.cast(b.input(name, x.shape, "uint8"), dtype="int16") for name, x in feeds.items())
+    x = b.sub(x, given if zero is None else zero)
+    graph = b.build({"y": b.matmul(x, matrix) if reader == "matmul" else READERS[reader](b, x)})
+    with armpy.load(graph, ["ref"]) as net:
+        expected = net.run(feeds)
+    for target, in_bytes in ((VNNI, on_vnni), (replace(PLAIN, is_x86=True), on_avx2)):
+        rewritten = store_in_bytes(graph, target)
+        (product,) = (node for node in rewritten.nodes if node.op in ("conv2d", "matmul"))
+        assert (product.inputs[0].dtype == np.uint8) == in_bytes
+        assert_same_results(interpret(rewritten, feeds), expected, 0)
+    with armpy.load(graph, ["cl"]) as net:
+        np.testing.assert_array_equal(net.run(feeds)["y"], expected["y"], strict=True)

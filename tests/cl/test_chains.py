@@ -1,9 +1,12 @@
 """Runs of small kernels as one launch."""
 
+from dataclasses import replace
+
 import numpy as np
 import peers
 import pytest
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES
+from armpy_cl.device.hardware import open_hardware
 from armpy_cl.fusion import chaining, rewrite
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
@@ -13,6 +16,7 @@ from passes.interpreter import assert_same_results, interpret, random_feeds
 from passes.random_graphs import RandomGraph
 
 import armpy_core as armpy
+from armpy_core import tools
 from armpy_core.testing import check
 
 TARGETS = {
@@ -125,7 +129,7 @@ def test_a_kernel_of_fixed_size_may_read_at_a_varying_place(model, normal, sourc
         for length in (5, 7):
             feeds = {"x": normal(2, length, 8)}
             assert_close(net.run(feeds).values(), session(model).run(None, feeds))
-    assert [source.template for source in sources_used] == ["chain"]
+    assert [source.template for source in sources_used] == ["chain_start", "chain"]
 
 
 def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources_used):
@@ -139,10 +143,43 @@ def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources
         return {source.template for source in sources_used}
 
     with armpy.load(model, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
-        assert templates_for((3, 20)) == {"chain"}
+        assert templates_for((3, 20)) == {"chain_start", "chain"}
         assert templates_for((2, 9), (3, 17), (2, 25)) == set()
-        assert templates_for((5, 200)) <= {"chain"}
-        assert "product_cpu" in templates_for((300, 900))
+        assert templates_for((5, 200)) <= {"chain_start", "chain"}
+        assert "product_cpu" in templates_for((2000, 900))
+
+
+@pytest.mark.parametrize("workers", [2, 5])
+@pytest.mark.parametrize("thread_limit", [None, 1])
+def test_workers_share_the_steps_whatever_threads_they_get(
+    workers, thread_limit, normal, sources_used, monkeypatch
+):
+    hardware = open_hardware("cpu", None)
+    monkeypatch.setitem(vars(hardware), "target", replace(hardware.target, compute_units=workers))
+    b = armpy.GraphBuilder()
+    x = b.input("x", (1, 41, 37, 24))
+    for _ in range(4):
+        spread = b.conv2d(x, normal(24, 3, 3, 1) / 3, groups=24, pads=((1, 1), (1, 1)))
+        x = b.tanh(b.add(b.conv2d(spread, normal(24, 1, 1, 24) / 5), x))
+    graph = b.build({"y": x})
+    options = {"cl": {"device": "cpu", "thread_limit": thread_limit}}
+    with armpy.load(graph, ["cl"], options) as net, armpy.load(graph, ["ref"]) as reference:
+        # New data each time, so that a step that ran early would find the wrong operands.
+        for _ in range(30):
+            feeds = {"x": normal(1, 41, 37, 24)}
+            assert_same_results(net.run(feeds), reference.run(feeds), 1e-4)
+    assert [source.template for source in sources_used] == ["chain_start", "chain"]
+    assert dict(sources_used[1].settings)["workers"] == workers
+
+
+def test_tools_see_the_layers_of_a_chain(normal):
+    b = armpy.GraphBuilder()
+    graph = b.build({"y": layers(b, b.input("x", (2, 8)), normal, 7)})
+    with armpy.load(graph, ["cl"]) as net, armpy.load(graph, ["ref"]) as reference:
+        assert (
+            len(tools.profile(net, runs=1).workloads) == tools.compare(net, reference).tensors_compared == 7
+        )
+        assert [workload.op for workload in tools.inspect(net).workloads] == ["chain"]
 
 
 def test_chains_can_be_turned_off(normal, sources_used):
@@ -192,4 +229,4 @@ def test_a_frame_of_a_voice_detector_is_one_launch(models, normal, sources_used)
     feeds = {"input": normal(1, 576), "state": normal(2, 1, 128), "sr": np.array(16000)}
     with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
         assert_close(net.run(feeds).values(), peers.onnxruntime(path, feeds)(), 1e-4)
-    assert [source.template for source in sources_used] == ["chain"]
+    assert [source.template for source in sources_used] == ["chain_start", "chain"]

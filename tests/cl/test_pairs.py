@@ -50,6 +50,17 @@ def excited(b, normal):
     return [b.conv2d(gated, normal(20, 1, 1, 24))]
 
 
+def dense(b, normal, rows=1, hidden=12):
+    inner = b.tanh(b.matmul(b.input("x", (rows, 37)), normal(37, hidden) / 6))
+    return [b.matmul(inner, normal(hidden, 70))]
+
+
+def squeezed(b, normal):
+    mean = b.reshape(b.reduce_mean(b.input("x", (1, 5, 3, 90)), axes=(1, 2)), shape=(1, 1, 1, 90))
+    inner = b.maximum(b.conv2d(mean, normal(20, 1, 1, 90), normal(20)), 0)
+    return [b.conv2d(inner, normal(90, 1, 1, 20), normal(90))]
+
+
 def concatenated(b, normal, parts=3):
     x = b.input("x", (1, 5, 4, 8))
     whole = b.concat(*(b.add(x, i + 1) for i in range(parts)), axis=3)
@@ -77,6 +88,10 @@ PAIRED = {
     "integers": integers,
     "excited": excited,
     "concatenated": concatenated,
+    "many parts": lambda b, normal: concatenated(b, normal, 10),
+    "dense": dense,
+    "wide dense": lambda b, normal: dense(b, normal, hidden=256),
+    "squeezed": squeezed,
     "wide window": lambda b, normal: separable(
         b, normal, (5, 3), strides=(2, 1), dilations=(1, 2), pads=((3, 1), (0, 4))
     )[2:],
@@ -84,7 +99,7 @@ PAIRED = {
     "kept normalization": normalized,
 }
 APART = {
-    "many parts": lambda b, normal: concatenated(b, normal, 10),
+    "dense layers of two rows": lambda b, normal: dense(b, normal, rows=2),
     "ragged channels": lambda b, normal: separable(b, normal, channels=10)[2:],
     **{build.__name__: build for build in (read_again_at_once, in_other_rows, in_part)},
 }

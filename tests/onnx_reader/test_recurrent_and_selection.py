@@ -67,7 +67,7 @@ def assert_one_plan_serves(model, shapes, way, monkeypatch):
     for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim[:2]):
         dim.dim_param = f"size{axis}"
     plans, rewrite = [], Backend.rewrite
-    monkeypatch.setattr(Backend, "rewrite", lambda self, graph: plans.append(1) or rewrite(self, graph))
+    monkeypatch.setattr(Backend, "rewrite", lambda *arguments: plans.append(1) or rewrite(*arguments))
     with armpy.load(model, list(WAYS[way]), options=WAYS[way]) as net:
         for shape in shapes:
             feeds = {"x": noise(*shape)}

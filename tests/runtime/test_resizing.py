@@ -253,3 +253,32 @@ def test_negative_numbers_that_decide_share_a_plan():
         for start, end in [*((-n, 2**63 - 1) for n in range(30, 1, -1)), (-(2**63), -3), (-60, -7), (4, -7)]:
             assert_array_equal(net.run({"x": x, "start": [start], "end": [end]})["y"], x[start:end])
     assert sum(planned) <= 6
+
+
+POSITIONS = """test (float[N, T] x) => (float[N, T] y) {
+    zero = Constant<value_int = 0>()
+    one = Constant<value_int = 1>()
+    shape = Shape(x)
+    rows = Gather(shape, zero)
+    length = Gather(shape, one)
+    starts = Range(zero, rows, one)
+    steps = Range(zero, length, one)
+    firsts = Mul(starts, length)
+    last = Constant<value_ints = [1]>()
+    column = Unsqueeze(firsts, last)
+    places = Add(column, steps)
+    table = Constant<value_floats = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11.]>()
+    found = Gather(table, places)
+    y = Add(x, found)
+}"""
+
+
+def test_positions_are_known_to_be_in_range_without_looking_at_them(monkeypatch):
+    with armpy.load(parsed(POSITIONS), ["ref"]) as net:
+        with monkeypatch.context() as patch:
+            patch.setattr("armpy_core.readers.model._strays", None)
+            for shape in ((2, 3), (2, 5), (3, 4)):
+                y = net.run({"x": np.zeros(shape, np.float32)})["y"]
+                np.testing.assert_array_equal(y.ravel(), np.arange(y.size))
+        with pytest.raises(armpy.InputError, match="index 12 is outside"):
+            net.run({"x": np.zeros((2, 7), np.float32)})

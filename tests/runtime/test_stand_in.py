@@ -25,6 +25,12 @@ pytestmark = pytest.mark.stand_in
 X = np.arange(6, dtype=np.float32)
 
 
+@pytest.fixture(autouse=True)
+def no_small_runs(monkeypatch):
+    """The models here would otherwise never get to `cl`."""
+    monkeypatch.setattr("armpy_core.runtime.small_runs.SmallRuns.of", lambda *_: None)
+
+
 class SlowCompiler:
     """Every kernel of `cl` is missing until `finish`."""
 
@@ -191,7 +197,7 @@ def test_a_program_that_ctrl_c_has_ended_does_not_wait_for_the_compiler():
         import atexit, pytest
         from runtime.test_stand_in import *
         compiler, b = SlowCompiler(pytest.MonkeyPatch()), armpy.GraphBuilder()
-        net = armpy.load(b.build({"y": b.neg(b.input("x", (6,)))}))
+        net = armpy.load(b.build({"y": b.neg(b.input("x", (600, 600)))}))
         atexit.register(lambda: print(compiler.may_go_on.is_set()))
         print(net.stand_in)
         raise KeyboardInterrupt
@@ -205,14 +211,14 @@ def test_a_program_that_ctrl_c_has_ended_does_not_wait_for_the_compiler():
 
 def test_a_command_has_none(model, compiler, tmp_path, monkeypatch):
     (tmp_path / "model.onnx").write_bytes(model)
-    monkeypatch.setattr(stand_in, "open_runner", None)
+    monkeypatch.setattr(stand_in, "open_beside", None)
     assert main(["compile", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "saved")]) == 0
 
 
 def test_the_host_is_closed_when_its_time_is_over(model, compiler, monkeypatch):
-    hosts, open_runner = [], stand_in.open_runner
+    hosts, open_beside = [], stand_in.open_beside
     monkeypatch.setattr(
-        stand_in, "open_runner", lambda *given: hosts.append(open_runner(*given)) or hosts[-1]
+        stand_in, "open_beside", lambda *given: hosts.append(open_beside(*given)) or hosts[-1]
     )
     with armpy.load(model) as net:
         assert not compiler.serves(net)

@@ -1,6 +1,8 @@
 """The option `thread_limit` is honoured on a CPU, or a warning says why not."""
 
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -40,6 +42,28 @@ def test_cl_computes_on_one_thread():
             spent = [now - before.get(thread, 0) for thread, now in seconds_of_other_threads().items()]
     # The driver's other threads may still copy the arrays.
     assert max(spent) > 0.8 * sum(spent)
+
+
+PINNING = """
+import os, armpy_core as armpy
+def pinned():
+    sets = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
+    return {min(each) for each in sets if len(each) == 1}
+b = armpy.GraphBuilder()
+graph = b.build({"y": b.neg(b.input("x", (4,)))})
+armpy.load(graph, ["cl"], {"cl": {"device": "cpu"}})
+assert pinned() == os.sched_getaffinity(0), pinned()
+armpy.load(graph, ["cl"], {"cl": {"device": "cpu", "thread_limit": 1}})
+assert not pinned()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_threads_are_pinned_until_there_is_a_limit():
+    threads = len(os.sched_getaffinity(0))
+    subprocess.run(
+        [sys.executable, "-c", PINNING], check=True, env=os.environ | {"POCL_MAX_PTHREAD_COUNT": str(threads)}
+    )
 
 
 def test_ref_warns_once_it_multiplies_matrices(monkeypatch):

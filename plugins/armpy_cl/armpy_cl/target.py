@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from armpy_core import UnsupportedError
 from armpy_core.backend import Tensor, derived_size
 
 Choice = TypeVar("Choice", bound=NamedTuple)
+
+_has_seven_bits: WeakKeyDictionary[Tensor, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,15 @@ class Target:
             and np.can_cast(weights.dtype, np.int16)
         )
         return self.is_x86 and self.cpu_schedule and fits and sums == np.int32 and lanes >= 4
+
+    def multiplies_pairs_of_bytes(self, weights: Tensor) -> bool:
+        """Whether AVX2's instruction for that is exact: its sums have 16 bits, so weights may have only 7."""
+        if not (self.is_x86 and self.vector_bytes >= 32 and weights.dtype == np.int8 and weights.ndim == 2):
+            return False
+        if weights not in _has_seven_bits:
+            value = weights.value
+            _has_seven_bits[weights] = bool(value.min() >= -64 and value.max() <= 64)
+        return _has_seven_bits[weights]
 
     def group_size(self, wanted: int) -> int:
         return 1 if self.cpu_schedule else min(wanted, floor_power_of_two(self.largest_group))

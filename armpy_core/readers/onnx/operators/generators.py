@@ -57,7 +57,10 @@ def _range(b: Lowering, start: Tensor, limit: Tensor, delta: Tensor, *, stash_ty
         count = derived_size(_float_count, first, stop, step, start.dtype)
     count = max(count, 0)
     require_size((count,))
-    return b.table((count,), _evenly_spaced, first, step, count, start.dtype)
+    table = b.table((count,), _evenly_spaced, first, step, count, start.dtype)
+    if start.dtype == np.int64 and step > 0:
+        b.bounds[table] = first, first + (count - 1) * step
+    return table
 
 
 @operator("AffineGrid")

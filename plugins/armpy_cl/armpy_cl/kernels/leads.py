@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from armpy_cl.codegen.kernel import Kernel
+from armpy_cl.codegen.kernel import Kernel, Packed
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import VIEW_OPS
 from armpy_cl.kernels import windows
-from armpy_core.backend import Tensor
+from armpy_core.backend import Array, Node, Tensor, same_size
 
-# By the anchor of a lead's region.
-_KINDS = {"conv2d": "window", "layer_norm": "normalization", None: "map"}
+# Each work-group reads all the weights of a dense lead, which must take less than a launch.
+_MOST_DENSE_WEIGHTS = 1 << 16
+WIDEST_DENSE = 256
+_MOST_TAPS = 25
 
 
 class Form(NamedTuple):
@@ -35,15 +38,20 @@ class Lead(NamedTuple):
     def of(region: Region, is_kept: bool) -> Lead | None:
         """None if `region` needs a kernel of its own."""
         lead = Lead(region, is_kept)
-        if region.op not in _KINDS or lead.form.held.itemsize != 4:
-            return None
-        if region.op == "conv2d" and not windows.is_depthwise(region.anchor):
-            return None
-        return lead if lead.steps <= windows.MOST_UNROLLED_TAPS else None
+        return lead if lead.kind and lead.form.held.itemsize == 4 and lead.steps <= _MOST_TAPS else None
+
+    @property
+    def kind(self) -> str:
+        op = self.region.op
+        if op == "conv2d" and windows.is_depthwise(self.region.anchor):
+            return "window"
+        if op in ("conv2d", "matmul"):
+            return "dense" if _is_small_dense(self.region.anchor) else ""
+        return {"layer_norm": "normalization", None: "map"}.get(op, "")
 
     @property
     def form(self) -> Form:
-        return Form(_KINDS[self.region.op], ctype(self._computed.dtype).held, self.is_kept)
+        return Form(self.kind, ctype(self._computed.dtype).held, self.is_kept)
 
     @property
     def width(self) -> int:
@@ -55,7 +63,7 @@ class Lead(NamedTuple):
         """A measure of the work for one element: a window's taps, or a map's operators."""
         region = self.region
         if region.op:
-            return region.anchor.inputs[1].size // self.width if region.op == "conv2d" else 1
+            return region.anchor.inputs[1].size // self.width if self.kind == "window" else 1
         return max(sum(node.op not in (*VIEW_OPS, "cast") for node in region.producers.values()), 1)
 
     def define(self, kernel: Kernel, lanes: int) -> None:
@@ -63,7 +71,12 @@ class Lead(NamedTuple):
         node, result = region.anchor if region.op else None, region.output
         by_row = {"row": result.size // self.width, "k": self.width}
         kernel.enter(region)
-        if node and node.op == "conv2d":
+        if node and self.kind == "dense":
+            (x, weights), is_matmul = node.inputs, node.op == "matmul"
+            kernel.sizes(lead_inner=x.size)
+            kernel.reader("source", x, {"k": x.size}, 1)
+            kernel.pointer("weights", Packed(weights, node.output.dtype, "dense", partial(_by_k, is_matmul)))
+        elif node and self.kind == "window":
             x = node.inputs[0]
             windows.define_sizes(kernel, node)
             kernel.reader("source", x, dict(zip(("image", "y", "x", "c"), x.shape, strict=True)), lanes)
@@ -78,3 +91,19 @@ class Lead(NamedTuple):
     @property
     def _computed(self) -> Tensor:
         return self.region.anchor.output if self.region.op else self.region.output
+
+
+def _is_small_dense(node: Node) -> bool:
+    """A layer of one row, as in the middle of a squeeze-and-excite block."""
+    (x, weights), y = node.inputs, node.output
+    is_one_row = same_size((x.size, y.size), (x.shape[-1], y.shape[-1])) and same_size(
+        weights.size, x.size * y.size
+    )
+    if not (is_one_row and weights.is_constant and y.dtype == np.float32):
+        return False
+    is_padded = any(map(any, node.attrs.get("pads", ())))
+    return not is_padded and weights.size <= _MOST_DENSE_WEIGHTS and y.size <= WIDEST_DENSE
+
+
+def _by_k(is_matmul: bool, weights: Array) -> Array:
+    return weights if is_matmul else weights.reshape(len(weights), -1).T

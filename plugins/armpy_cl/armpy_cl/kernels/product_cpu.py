@@ -95,7 +95,10 @@ def _is_of_bytes(p: Product) -> bool:
 def _together(p: Product, target: Target) -> int:
     """How many values of k one instruction takes, out of the same 32 bits of A."""
     count = 4 // p.a.memory.dtype.itemsize
-    has_instruction = count == 2 or (p.b.tensor.dtype == np.int8 and target.has_vnni())
+    b = p.b.tensor
+    has_instruction = count == 2 or (
+        b.dtype == np.int8 and (target.has_vnni() or target.multiplies_pairs_of_bytes(b))
+    )
     return count if has_instruction and p.a.channel == 1 and p.channels % count == 0 else 1
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, Tile, least_cycles, tiles_for
+from armpy_cl.kernels.leads import WIDEST_DENSE
 from armpy_cl.kernels.product import Product
 from armpy_cl.kernels.variants import Variant
 from armpy_cl.sizes import is_multiple, roughly
@@ -20,6 +21,9 @@ from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor, same_size
 
 _SPLIT = "split_floats"
+# They are more work than the product after them, and plain tiles have more work-items to share it.
+_HEAVY_LEADS = ("window", "dense")
+_DENSE_BYTES = 16 * 256 + 4 * WIDEST_DENSE  # Of local memory, for that lead.
 _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
 
 
@@ -50,6 +54,10 @@ def _split_tiles(p: Product, target: Target) -> list[Tile]:
 
 def _tiles(p: Product, target: Target, problem: Problem) -> list[Tile]:
     tiles = tiles_for(problem, _limits(problem, target))
+    if p.lead and p.lead.kind == "dense":
+        # All work-items share that layer, which is most of the work.
+        tiles = [tile for tile in tiles if tile.local_bytes(problem) + _DENSE_BYTES <= target.local_bytes]
+        tiles.sort(key=lambda tile: -tile.threads(False))
     earlier = target.packing(p.b.tensor, (p.b.form, problem.unit))
     sharing = [tile for tile in tiles if earlier and _packing(p, tile, problem).fits_in(earlier, tile)]
     return sharing or tiles
@@ -135,8 +143,9 @@ def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
 
 def _problem(p: Product, target: Target, splits: bool = False) -> Problem:
     kind, steps = (p.lead.form.kind, p.lead.steps) if p.lead else ("", 0)
-    # A window is more work than the product after it, and plain tiles have more work-items to share it.
-    mma = splits or (target.matrix_units and _stored_type(p, target).itemsize == 2 and kind != "window")
+    mma = splits or (
+        target.matrix_units and _stored_type(p, target).itemsize == 2 and kind not in _HEAVY_LEADS
+    )
     unit = 4 if splits else 8
     is_gathered = mma and not (p.is_aligned(unit) and p.a.memory.dtype.itemsize * unit == 16)
     batch, rows, columns, inner = map(roughly, (p.batch, p.rows, p.columns, p.inner))
@@ -147,7 +156,7 @@ def _problem(p: Product, target: Target, splits: bool = False) -> Problem:
 
 def _quickest(p: Product, target: Target) -> Problem:
     """Splitting floats pays where multiplying takes most of the time."""
-    is_plain_float = _stored_type(p, target) == np.float32 and not (p.lead and p.lead.form.kind == "window")
+    is_plain_float = _stored_type(p, target) == np.float32 and not (p.lead and p.lead.kind in _HEAVY_LEADS)
     if not (is_plain_float and _SPLIT not in target.without and target.matrix_units):
         return _problem(p, target)
     return min(_problem(p, target), _problem(p, target, splits=True), key=partial(_least_cycles, target))

@@ -14,7 +14,7 @@ from armpy_cl.sizes import roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Array, Node, typical_size
 
-MOST_UNROLLED_TAPS = 25
+_MOST_UNROLLED_TAPS = 49
 _OF_UNROLLING = ("window_height", "window_width", "stride_x", "dilation_x")
 
 
@@ -45,7 +45,7 @@ def sizes(node: Node) -> dict[str, int]:
 def define_sizes(kernel: Kernel, node: Node) -> None:
     """Those that a small window unrolls by are compiled in."""
     geometry = sizes(node)
-    unrolls = geometry["window_height"] * geometry["window_width"] <= MOST_UNROLLED_TAPS
+    unrolls = geometry["window_height"] * geometry["window_width"] <= _MOST_UNROLLED_TAPS
     kernel.sizes(unrolls, **{name: geometry.pop(name) for name in _OF_UNROLLING})
     kernel.sizes(**geometry)
 
@@ -69,7 +69,7 @@ class Window(NamedTuple):
 
     @property
     def unrolls(self) -> bool:
-        return math.prod(self.shape) <= MOST_UNROLLED_TAPS
+        return math.prod(self.shape) <= _MOST_UNROLLED_TAPS
 
     @property
     def name(self) -> str:
