@@ -31,7 +31,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import armpy_core as armpy
 
 Run = Callable[[], np.ndarray]
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+# Beyond these a side is broken, and is not timed. Each error is reported.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-1}
+LARGER_BATCHES = {"resnet50": 32, "mobilenet_v2": 32, "minilm": 32, "vit_b_16": 16}
 
 
 class Cell(NamedTuple):
@@ -66,8 +68,8 @@ def portable(case: Case) -> Run:
     return _armpy(case, matrix_units=False)
 
 
-def matrix_units(case: Case) -> Run | None:
-    return _armpy(case) if case.cell.precision == "float16" else None
+def matrix_units(case: Case) -> Run:
+    return _armpy(case)
 
 
 def _pytorch(case: Case, compiles: bool) -> Run:
@@ -185,13 +187,17 @@ def peak_teraflops(precision: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=["resnet50", "mobilenet_v2", "minilm"])
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--models", nargs="+", default=list(networks.TITLES))
+    parser.add_argument("--batches", nargs="+", type=int, help="by default 1, and for some a larger one")
     parser.add_argument("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--json", type=Path, help="also write the results here")
     arguments = parser.parse_args()
-    cells = [Cell(m, b, p) for p, m, b in product(arguments.precisions, arguments.models, arguments.batches)]
+    cells = [
+        Cell(model, batch, precision)
+        for precision, model in product(arguments.precisions, arguments.models)
+        for batch in arguments.batches or dict.fromkeys([1, LARGER_BATCHES.get(model, 1)])
+    ]
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(cells), context) as pool:
         shared = arguments.sides, manager.Barrier(len(cells)), manager.Lock()

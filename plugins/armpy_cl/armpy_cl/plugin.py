@@ -64,7 +64,8 @@ def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
 
 @hookimpl
 def armpy_rewrite(device: ClDevice, graph: Graph, in_detail: bool) -> Graph:
-    graph = fusion.rewrite(graph, replace(device.target, chains=False) if in_detail else device.target)
+    target = device.target_of_plans
+    graph = fusion.rewrite(graph, replace(target, chains=False) if in_detail else target)
     device.expect(node for node in graph.nodes if node.op != "reshape")
     return graph
 

@@ -10,7 +10,8 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ctypes import CDLL
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,6 +51,7 @@ class Programs:
         self._by_key: dict[str, Batch] = {}
         self._processes: Processes | None = None
         self._loading, self._building = threading.Lock(), threading.RLock()
+        self._loading_of: dict[str, threading.Lock] = {}
 
     def find(self, name: str, store: Device | None) -> Batch | None:
         if batch := self._by_kernel.get(name):
@@ -61,7 +63,7 @@ class Programs:
         if not (store and (stored_key := store.stored(f"kernel {name}"))):
             return None
         key = stored_key.decode()
-        with self._loading:
+        with self._loading if self._is_pocl else self._loading_of.setdefault(key, threading.Lock()):
             if batch := self._by_key.get(key):
                 store.store(f"batch {key}", batch.binary.__bytes__)
             elif binary := store.stored(f"batch {key}"):
@@ -72,6 +74,15 @@ class Programs:
         if batch:
             self._by_kernel[name] = batch
         return batch
+
+    def find_all(self, names: Collection[str], store: Device, meanwhile: Callable[[], object]) -> None:
+        """On several cores, for a driver that compiles a binary further as it loads it."""
+        by_batch = {store.stored(f"kernel {name}"): name for name in names if name not in self._by_kernel}
+        # No thread starts while Python shuts down.
+        with suppress(RuntimeError), ThreadPoolExecutor(self._builders_for(len(names))) as pool:
+            for name in by_batch.values():
+                pool.submit(self.find, name, store)
+            meanwhile()
 
     def build(
         self, texts: Mapping[str, str], store: Device | None, meanwhile: Callable[[], object] | None = None

@@ -1,5 +1,7 @@
 """Rewrites a graph into nodes that are one workload each."""
 
+from dataclasses import replace
+
 from armpy_cl.fusion.absorbing import absorb
 from armpy_cl.fusion.byte_storage import store_in_bytes
 from armpy_cl.fusion.chaining import chain
@@ -13,11 +15,13 @@ from armpy_cl.target import Target
 from armpy_core import Graph
 
 
-def rewrite(graph: Graph, target: Target) -> Graph:
+def rewrite(graph: Graph, target_of_plans: Target) -> Graph:
+    # What is only tried out must not decide how weights are packed.
+    target = replace(target_of_plans, packings=None)
     graph = split_weights(merge_siblings(graph), target.largest_buffer)
     graph = nest_concats(graph)
     graph = group(store_in_bytes(graph, target))
     graph = store_in_half(graph) if target.half_storage else graph
     graph = absorb(graph, target)
-    graph = chain(graph, target) if target.chains else graph
+    graph = chain(graph, target_of_plans) if target.chains else graph
     return graph if target.cpu_schedule else pair(graph, target)

@@ -102,14 +102,10 @@ def _chained(
     pieces: dict[Tensor, Node] = {}
     for node in members:
         pieces |= {y: p for y, p in region_of(node).producers.items() if not (y in pieces or y in inputs)}
-    whole = fuse(
-        "chain",
-        list(pieces.values()),
-        {"chain": tuple(members), "workers": workers},
-        outputs,
-        inputs=list(inputs),
-    )
-    launch = chains.plan(whole, [step for node in kernels for step in steps[node]], target)[-1]
+    planned = chains.Planned(target, [step for node in kernels for step in steps[node]])
+    attrs = {"chain": tuple(members), "workers": workers, "planned": planned}
+    whole = fuse("chain", list(pieces.values()), attrs, outputs, inputs=list(inputs))
+    launch = chains.plan(whole, planned.steps, target)[-1]
     if len(kernels) > _MOST_KERNELS or launch.argument_bytes > MOST_ARGUMENT_BYTES:
         halves = run[: len(run) // 2], run[len(run) // 2 :]
         return [node for half in halves for node in _chained(graph, half, steps, target, workers)]

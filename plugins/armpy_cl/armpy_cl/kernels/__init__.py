@@ -76,9 +76,10 @@ def launches_of(node: Node, target: Target) -> list[Launch]:
         apart = [launch for member in members for launch in launches_of(member, target)]
         return chains.through_reshapes(apart, node.attrs["chain"])
     if "chain" in node.attrs:
-        steps = [
-            step for member in node.attrs["chain"] for step in steps_of(member, target, node.attrs["workers"])
-        ]
+        planned, members, workers = (node.attrs[name] for name in ("planned", "chain", "workers"))
+        if planned.target is target:
+            return chains.plan(node, planned.steps, target)
+        steps = [step for member in members for step in steps_of(member, target, workers)]
         return chains.plan(node, steps, target)
     if "pair" in node.attrs:
         first, second = node.attrs["pair"]

@@ -8,7 +8,7 @@ a table. Symbolic sizes in the table are arguments of a launch before it, which 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -32,6 +32,14 @@ _HEADER_INTS = 4
 _COUNTER_INTS = 16  # Each has a line of the cache to itself.
 # Their GPU kernels need local memory.
 _IN_CPU_FORM = ("matmul", "conv2d", *attention.OPS, "rnn", "gru", "lstm")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Planned:
+    """The steps that fusion has looked at. They need not be planned again for the same target."""
+
+    target: Target
+    steps: Sequence[Launch]
 
 
 def threads_of(target: Target) -> int:
