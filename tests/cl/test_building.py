@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import numpy as np
 import pyopencl as cl
 import pytest
-from armpy_cl.device import batches, drivers, hardware, network, sources, workload
+from armpy_cl.device import batches, drivers, hardware, network, nvidia, sources, workload
 from armpy_cl.device.programs import Programs
 
 import armpy_core as armpy
@@ -112,3 +112,33 @@ def test_weights_from_a_file_are_not_copied_again_unless_they_are_a_part(tmp_pat
     for other, dtype in ((read[:64], np.float32), (read[::-1], np.float32), (read, np.float64)):
         copy = network._aligned(other, np.dtype(dtype), 128)
         assert (copy == other).all() and not np.shares_memory(copy, read) and not copy.ctypes.data % 128
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_saved_network_has_machine_code_where_the_driver_would_compile_again(
+    is_refused, tmp_path, monkeypatch
+):
+    """On other drivers their own binary stands for it."""
+    made, make = [], nvidia.machine_code
+
+    def machine_code(binary, device):
+        made.append(b"no code" if is_refused else make(binary, device) if nvidia.drives(device) else binary)
+        return made[-1]
+
+    def load(model):
+        context = cl.Context(drivers.matching(None)[:1])
+        return armpy.load(model, ["cl"], {"cl": {"context": context}})
+
+    monkeypatch.setattr("armpy_cl.device.programs.nvidia", Mock(drives=bool, machine_code=machine_code))
+    monkeypatch.setattr(armpy.limits, "store_bytes", 0)
+    b, x = armpy.GraphBuilder(), np.arange(6, dtype=np.float32)
+    with load(b.build({"y": b.neg(b.input("x", (6,)))})) as net:
+        assert not made
+        net.save(tmp_path / "saved")
+    found, find = [], Programs._from_machine_code
+    monkeypatch.setattr(
+        Programs, "_from_machine_code", lambda *given: found.append(find(*given)) or found[-1]
+    )
+    with load(tmp_path / "saved") as net:
+        np.testing.assert_array_equal(net.run({"x": x})["y"], -x)
+    assert made and found and all(bool(batch) != is_refused for batch in found)

@@ -74,6 +74,15 @@ def test_integer_products_are_exact(dtype, sources_used):
     assert sources_used[-1].template == "product_mma"
 
 
+@pytest.mark.usefixtures("always_split")
+def test_split_kernels_share_a_build(normal, caplog):
+    b = armpy.GraphBuilder()
+    y = b.matmul(b.tanh(b.matmul(b.input("x", (5, 8)), normal(8, 40))), normal(40, 32))
+    with caplog.at_level("INFO", "armpy"):
+        assert_as_ref(b, y, {"x": normal(5, 8)}, 2e-6, "float32")
+    assert "one by one" not in caplog.text
+
+
 def test_packed_weights(normal, sources_used):
     random, b = np.random.default_rng(0), armpy.GraphBuilder()
     steps, zeros = random.integers(0, 256, (22, 2, 32), np.uint8), random.integers(0, 16, (22, 2), np.uint8)

@@ -4,15 +4,21 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 MOST_KERNELS = 12
+WANTS_MANY_REGISTERS = "#define WANTS_MANY_REGISTERS"  # That takes an option, which holds for a whole batch.
 
 
 def shared_out(texts: Mapping[str, str], builders: int) -> list[Sequence[str]]:
     """Their names in batches of about equal size, and as many for each builder."""
     # A chain redefines words of the language, and is as long as a batch anyway.
     alone = [name for name, text in texts.items() if "#define kernel " in text]
-    names = [name for name in texts if name not in alone]
+    greedy = [name for name, text in texts.items() if WANTS_MANY_REGISTERS in text and name not in alone]
+    others = [name for name in texts if name not in (*alone, *greedy)]
+    return [*([name] for name in alone), *_in_parts(greedy, 1), *_in_parts(others, builders)]
+
+
+def _in_parts(names: Sequence[str], builders: int) -> list[Sequence[str]]:
     count = min(builders * -(-len(names) // (builders * MOST_KERNELS)), len(names))
-    return [*([name] for name in alone), *(names[i::count] for i in range(count))]
+    return [names[i::count] for i in range(count)]
 
 
 def joined(texts: Iterable[str]) -> str:

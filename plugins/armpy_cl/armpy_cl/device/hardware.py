@@ -16,7 +16,7 @@ import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Source
-from armpy_cl.device import drivers, pocl, sources
+from armpy_cl.device import drivers, nvidia, pocl, sources
 from armpy_cl.device.compiling import BuildError
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch, Programs
@@ -52,7 +52,7 @@ class Hardware:
         # The storage of its USE_HOST_PTR buffers is the pointer itself, whatever memory that is.
         self.never_copies = pocl.drives(device)
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
-        self.waits_for_flush = not self.is_cpu and "cl_nv_device_attribute_query" not in device.extensions
+        self.waits_for_flush = not self.is_cpu and not nvidia.drives(device)
         self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
         self.most_argument_bytes: int = device.max_parameter_size
         self.programs = Programs(device, context)
@@ -241,7 +241,7 @@ class Hardware:
     @property
     def _is_from_ampere_on(self) -> bool:
         device = self.device
-        return "cl_nv_device_attribute_query" in device.extensions and device.compute_capability_major_nv >= 8
+        return nvidia.drives(device) and device.compute_capability_major_nv >= 8
 
 
 def _linux_reports_sdot() -> bool:

@@ -9,9 +9,11 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import partial
+from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
@@ -25,6 +27,26 @@ _library.clCreateKernel.restype = c_void_p
 _enqueue = _library.clEnqueueNDRangeKernel
 _STATUS_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
+
+
+class _Values:
+    """The numbers and the range of a launch at the latest sizes. A model's layers repeat, and share them."""
+
+    def __init__(self, numbers: bytes, ints: tuple[int, ...], offset: int, extents: tuple[int, ...]) -> None:
+        self.sizes: Sizes | None = None
+        self.numbers, self.range = ctypes.create_string_buffer(numbers, len(numbers)), b""
+        self._ints, self._extents = ints, extents
+        self._pack_ints = partial(struct.Struct(f"={len(ints)}i").pack_into, self.numbers, offset)
+        self._pack_range = struct.Struct(f"{len(extents)}N").pack
+
+    def work_out(self, sizes: Sizes) -> None:
+        self.sizes = None
+        self._pack_ints(*sizes[self._ints])
+        self.range, self.sizes = self._pack_range(*sizes[self._extents]), sizes
+
+
+# Those of one queue, which one thread uses at a time.
+Alike: TypeAlias = WeakValueDictionary[Hashable, _Values]
 
 
 class Launcher:
@@ -86,13 +108,14 @@ class Launcher:
         )
         return self
 
-    def resizer(self, ints: tuple[int, ...], offset: int) -> Callable[[Sizes], None]:
+    def resizer(self, ints: tuple[int, ...], offset: int, alike: Alike) -> Callable[[Sizes], None]:
         """A function that puts a run's values in place of symbolic sizes: in the range, and in the `ints`
         that the numbers have from a byte `offset` on.
         """
-        pack = partial(struct.Struct(f"={len(ints)}i").pack_into, self._numbers, offset)
-        set_numbers = partial(_library.clSetKernelArg, *self._numbers_argument)
-        extents, into = self._extents, self._range
+        key = (self._numbers.raw, ints, offset, self._extents)
+        values = alike.get(key) or alike.setdefault(key, _Values(*key))
+        set_numbers = partial(_library.clSetKernelArg, *self._numbers_argument[:-1], values.numbers)
+        into = memoryview(self._range).cast("B")
         rounds = None if is_fixed(self._rounds_wanted) else self._rounds_wanted
         slices = None if is_fixed(self._slices_wanted) else self._slices_wanted
 
@@ -101,8 +124,9 @@ class Launcher:
                 self._rounds = sizes[rounds]
                 if not self._rounds:
                     return
-            into[:] = sizes[extents]
-            pack(*sizes[ints])
+            if values.sizes is not sizes:
+                values.work_out(sizes)
+            into[:] = values.range
             if ints and (status := set_numbers()):
                 check(status)
             if slices is not None:

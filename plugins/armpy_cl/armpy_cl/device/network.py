@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from time import monotonic
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -26,7 +25,6 @@ from armpy_core import BackendError
 from armpy_core.backend import Array, Device, Node, Tensor
 
 _KERNELS_IN_A_SECOND = 4
-_SLOW_LOAD_SECONDS = 0.04  # The driver is compiling, as NVIDIA's does unless its own cache has the result.
 _HEAVY_BYTES = 16 << 20
 
 
@@ -96,7 +94,7 @@ class ClDevice(Device):
             if reason := self._unbuildable.get(launch.source):
                 raise BackendError(reason)
             try:
-                batch = self._find(name) or self._build_with_upcoming(launch)
+                batch = programs.find(name, self) or self._build_with_upcoming(launch)
             except BackendError as error:
                 if isinstance(error.__cause__, BuildError):
                     self._unbuildable[launch.source] = str(error)
@@ -140,15 +138,6 @@ class ClDevice(Device):
 
     def _name_of(self, source: Source) -> str:
         return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
-
-    def _find(self, name: str) -> Batch | None:
-        programs, start = self.hardware.programs, monotonic()
-        batch = programs.find(name, self)
-        if batch and not self.hardware.is_cpu and monotonic() - start > _SLOW_LOAD_SECONDS:
-            launches = self._launches_of(_nodes_of(self.upcoming))
-            names = {self._name_of(each.source) for each in launches}
-            programs.find_all(names, self, meanwhile=partial(self._pack, launches))
-        return batch
 
     def _build_with_upcoming(self, wanted: Launch) -> Batch:
         nodes, programs = _nodes_of(self.upcoming), self.hardware.programs

@@ -1,6 +1,7 @@
 """The kernels of one context, by name: found in memory, loaded from a network's store, or built.
 
 The store has each batch's binary under "batch KEY", and that key under "kernel NAME" for each of its kernels.
+A saved network may also have "machine code KEY".
 """
 
 from __future__ import annotations
@@ -10,15 +11,15 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import CDLL
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyopencl as cl
 
-from armpy_cl.device import batches, folders, pocl
+from armpy_cl.device import batches, folders, nvidia, pocl
 from armpy_cl.device.compiling import Builder, BuildError
 from armpy_cl.device.launching import LIBRARY_PATH
 from armpy_core import BackendError
@@ -44,6 +45,7 @@ class Batch(NamedTuple):
 class Programs:
     def __init__(self, device: cl.Device, context: cl.Context) -> None:
         self._device, self._is_pocl = device, pocl.drives(device)
+        self._is_nvidia = nvidia.drives(device)
         self._builder = Builder(CDLL(LIBRARY_PATH), context.int_ptr, device.int_ptr)
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact)
@@ -51,38 +53,31 @@ class Programs:
         self._by_key: dict[str, Batch] = {}
         self._processes: Processes | None = None
         self._loading, self._building = threading.Lock(), threading.RLock()
-        self._loading_of: dict[str, threading.Lock] = {}
 
     def find(self, name: str, store: Device | None) -> Batch | None:
         if batch := self._by_kernel.get(name):
             # Another network has paid for it, and this one may be saved.
             if store and batch.binary:
                 store.store(f"kernel {name}", batch.key.encode)
-                store.store(f"batch {batch.key}", batch.binary.__bytes__)
+                self._keep_for_saving(batch, store)
             return batch
         if not (store and (stored_key := store.stored(f"kernel {name}"))):
             return None
         key = stored_key.decode()
-        with self._loading if self._is_pocl else self._loading_of.setdefault(key, threading.Lock()):
+        with self._loading:
             if batch := self._by_key.get(key):
-                store.store(f"batch {key}", batch.binary.__bytes__)
+                self._keep_for_saving(batch, store)
             elif binary := store.stored(f"batch {key}"):
                 try:
-                    batch = self._by_key[key] = self._loaded(key, binary)
+                    batch = self._by_key[key] = self._from_machine_code(key, binary, store) or self._loaded(
+                        key, binary
+                    )
+                    self._promise_machine_code(batch, store)
                 except BuildError as error:
                     _log.info("a stored program is compiled again, as the driver refused it: %s", error)
         if batch:
             self._by_kernel[name] = batch
         return batch
-
-    def find_all(self, names: Collection[str], store: Device, meanwhile: Callable[[], object]) -> None:
-        """On several cores, for a driver that compiles a binary further as it loads it."""
-        by_batch = {store.stored(f"kernel {name}"): name for name in names if name not in self._by_kernel}
-        # No thread starts while Python shuts down.
-        with suppress(RuntimeError), ThreadPoolExecutor(self._builders_for(len(names))) as pool:
-            for name in by_batch.values():
-                pool.submit(self.find, name, store)
-            meanwhile()
 
     def build(
         self, texts: Mapping[str, str], store: Device | None, meanwhile: Callable[[], object] | None = None
@@ -151,6 +146,7 @@ class Programs:
                 batch = self._loaded(key, binary)
         else:
             options = self._options + " -cl-std=CL3.0" * ("#define NEEDS_OPENCL_C_3" in text)
+            options += " -cl-nv-maxrregcount=255" * (self._is_nvidia and batches.WANTS_MANY_REGISTERS in text)
             program = _owned(self._builder.from_source(text, options))
             binary = self._builder.binary(program.int_ptr)
             batch = Batch(key, binary, program, binary)
@@ -158,8 +154,26 @@ class Programs:
         self._by_kernel.update(dict.fromkeys(texts, batch))
         if store and binary:
             store.store(f"batch {key}", binary)
+            self._promise_machine_code(batch, store)
             for name in texts:
                 store.store(f"kernel {name}", key.encode())
+
+    def _keep_for_saving(self, batch: Batch, store: Device) -> None:
+        store.store(f"batch {batch.key}", batch.binary.__bytes__)
+        self._promise_machine_code(batch, store)
+
+    def _promise_machine_code(self, batch: Batch, store: Device) -> None:
+        if self._is_nvidia:
+            make = partial(nvidia.machine_code, batch.binary, self._device)
+            store.store(
+                f"machine code {batch.key}", make if batch.loaded is batch.binary else batch.loaded.__bytes__
+            )
+
+    def _from_machine_code(self, key: str, binary: bytes, store: Device) -> Batch | None:
+        if self._is_nvidia and (code := store.stored(f"machine code {key}")):
+            with suppress(BuildError):
+                return self._loaded(key, code)._replace(binary=binary)
+        return None
 
     def _compiled_by_pocl(self, text: str) -> bytes:
         from armpy_cl.device.processes import Processes

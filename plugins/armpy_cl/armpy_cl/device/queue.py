@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from armpy_cl.device import driver_memory
 from armpy_cl.device.extensions import ARM_HOST
-from armpy_cl.device.launching import check
+from armpy_cl.device.launching import Alike, check
 from armpy_cl.device.loans import Loan
 from armpy_cl.device.network import ClDevice
 from armpy_core import BackendError, TensorInfo
@@ -38,6 +38,7 @@ class Queue(Allocator):
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
         self.has_kernels = False  # Since the last `finish`. Workloads set it.
+        self.alike = Alike()
         self._launches = 0
         self._in_host_memory: dict[cl.Buffer, Array] = {}
         # By the id of a handle: one buffer may be borrowed for reading and for writing.

@@ -66,11 +66,12 @@ class KernelWorkload(Workload):
     def resize(self, sizes: Sizes) -> None:
         if not self._resizers:
             resizers: list[Callable[[Sizes], None]] = []
+            alike = self._queue.alike
             for launcher, (_, buffers, launch) in zip(self._launchers, self.compiled, strict=True):
                 if numbers := self._numbers.get(launcher):
-                    resizers += [launcher.resizer((), 0), partial(self._write_ints, numbers, launch)]
+                    resizers += [launcher.resizer((), 0, alike), partial(self._write_ints, numbers, launch)]
                 else:
-                    resizers.append(launcher.resizer(launch.ints, launch.ints_at))
+                    resizers.append(launcher.resizer(launch.ints, launch.ints_at, alike))
                 resizers += [
                     partial(_grow, launcher, i, x) for i, x in enumerate(buffers) if isinstance(x, Growing)
                 ]

@@ -15,7 +15,7 @@ from armpy_cl.kernels import windows
 from armpy_core.backend import Array, Node, Tensor, same_size
 
 # Each work-group reads all the weights of a dense lead, which must take less than a launch.
-_MOST_DENSE_WEIGHTS = 1 << 16
+_MOST_DENSE_WEIGHTS = 1 << 15
 WIDEST_DENSE = 256
 _MOST_TAPS = 25
 

@@ -1,0 +1,43 @@
+"""Machine code for saved networks.
+
+NVIDIA's OpenCL gives only PTX as a binary, and compiles that at each load, one program at a time.
+It loads machine code too, which the same driver's CUDA library can make.
+"""
+
+import ctypes
+from contextlib import ExitStack
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+import pyopencl as cl
+
+_PTX, _TARGET = 1, 9  # CU_JIT_INPUT_PTX and CU_JIT_TARGET
+
+
+def drives(device: cl.Device) -> bool:
+    return "cl_nv_device_attribute_query" in device.extensions
+
+
+def machine_code(ptx: bytes, device: cl.Device) -> bytes:
+    """Empty if it cannot be had."""
+    target = c_void_p(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv)
+    context, link, code, size = c_void_p(), c_void_p(), c_void_p(), c_size_t()
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return b""
+    with ExitStack() as undo:
+        # Linking needs some context, but the target is named.
+        if cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), 0):
+            return b""
+        undo.callback(cuda.cuDevicePrimaryCtxRelease_v2, 0)
+        if cuda.cuCtxPushCurrent_v2(context):
+            return b""
+        undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
+        if cuda.cuLinkCreate_v2(1, byref(c_int(_TARGET)), byref(target), byref(link)):
+            return b""
+        undo.callback(cuda.cuLinkDestroy, link)
+        if cuda.cuLinkAddData_v2(link, _PTX, ptx, c_size_t(len(ptx) + 1), None, 0, None, None):
+            return b""
+        return (
+            b"" if cuda.cuLinkComplete(link, byref(code), byref(size)) else ctypes.string_at(code, size.value)
+        )
