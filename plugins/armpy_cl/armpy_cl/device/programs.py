@@ -40,6 +40,7 @@ class Batch(NamedTuple):
     binary: bytes
     program: cl.Program
     loaded: bytes  # The binary as the driver was given it.
+    machine_code: bytes = b""
 
 
 class Programs:
@@ -166,13 +167,13 @@ class Programs:
         if self._is_nvidia:
             make = partial(nvidia.machine_code, batch.binary, self._device)
             store.store(
-                f"machine code {batch.key}", make if batch.loaded is batch.binary else batch.loaded.__bytes__
+                f"machine code {batch.key}", batch.machine_code.__bytes__ if batch.machine_code else make
             )
 
     def _from_machine_code(self, key: str, binary: bytes, store: Device) -> Batch | None:
         if self._is_nvidia and (code := store.stored(f"machine code {key}")):
             with suppress(BuildError):
-                return self._loaded(key, code)._replace(binary=binary)
+                return self._loaded(key, code)._replace(binary=binary, machine_code=code)
         return None
 
     def _compiled_by_pocl(self, text: str) -> bytes:
