@@ -16,6 +16,10 @@ from armpy_core.runtime.runner import Runner
 
 # In microseconds, as measured for NumPy, and for the transfers, one launch and the wait on OpenCL drivers.
 _PER_NODE, _PER_ELEMENT, _PER_PRODUCT, _DEVICE_ROUND_TRIP = 4.0, 1e-3, 1e-4, 50.0
+# NumPy takes about this many times longer for an element of these.
+_SLOWER = {"erf": 50} | dict.fromkeys(
+    ("log1p", "expm1", "pow", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"), 10
+)
 _MOST_CALLS = 16  # Larger models are not even planned for the host.
 _MOST_REMEMBERED_SHAPES = 256
 
@@ -56,7 +60,7 @@ class SmallRuns:
         if (reason := self._reasons.get(key, "")) == "":
             if len(self._reasons) >= _MOST_REMEMBERED_SHAPES:
                 self._reasons.clear()
-            reason = self._reasons[key] = self._reason(feeds)
+            reason = self._reasons[key] = host.use(None, self._reason, feeds)
         self.reason = reason
         return host.run(feeds) if reason else None
 
@@ -88,4 +92,4 @@ def _microseconds(node: Node, sizes: Sizes) -> float:
         return _PER_NODE + results * int(sizes[node.inputs[0].shape[-1]]) * _PER_PRODUCT
     # A softmax is a few primitives, and convolutions and other composites are many.
     pieces = 1 if OPS[node.op].evaluate else 5 if node.op == "softmax" else float("inf")
-    return float(pieces * (_PER_NODE + elements * _PER_ELEMENT))
+    return float(pieces * (_PER_NODE + elements * _PER_ELEMENT * _SLOWER.get(node.op, 1)))

@@ -62,6 +62,19 @@ def test_each_size_goes_where_it_is_quicker(launches):
         assert [runs_on_cl(net, model, launches, batch) for batch in (2, 4000, 1, 2)] == [0, 1, 0, 0]
 
 
+def test_a_closed_network_plans_no_new_size():
+    with armpy.load(perceptron("N")) as net:
+        net.run({"x": noise(2, 32)})
+    with pytest.raises(armpy.ArmpyError, match="closed"):
+        net.run({"x": noise(3, 32)})
+
+
+@pytest.mark.parametrize(("op", "stays"), [("Neg", True), ("Erf", False)])
+def test_what_numpy_is_slow_at_leaves_the_host_sooner(op, stays):
+    with armpy.load(parsed(f"test (float[20000] x) => (float[20000] y) {{ y = {op}(x) }}")) as net:
+        assert bool(net.on_host_because) == stays
+
+
 @pytest.mark.parametrize("arguments", [{"backends": ["cl", "ref"]}, {"options": {"cl": {"tuning": False}}}])
 def test_a_backend_that_is_asked_for_runs_it(arguments, launches):
     with armpy.load(model := perceptron(), **arguments) as net:
