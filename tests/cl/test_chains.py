@@ -149,6 +149,20 @@ def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources
         assert "product_cpu" in templates_for((2000, 900))
 
 
+def test_a_shared_chain_does_not_serve_sizes_whose_arena_is_large(normal, monkeypatch):
+    hardware = open_hardware("cpu", None)
+    monkeypatch.setitem(vars(hardware), "target", replace(hardware.target, compute_units=2))
+    monkeypatch.setattr(chaining, "_MOST_ARENA_BYTES", 1 << 20)
+    body = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(7))
+    model = parsed(f"test (float[N, 64] x0) => (float[N, 64] x7) {{ {body} }}")
+    model.graph.initializer.append(numpy_helper.from_array(normal(64, 64) / 8, "w"))
+    with armpy.load(model, ["cl"], {"cl": {"device": "cpu"}}) as net:
+        for rows, workloads in ((1100, 1), (3000, 7)):
+            feeds = {"x0": normal(rows, 64)}
+            assert_close(net.run(feeds).values(), session(model).run(None, feeds), 1e-4)
+            assert len(tools.inspect(net, feeds).workloads) == workloads
+
+
 @pytest.mark.parametrize("workers", [2, 5])
 @pytest.mark.parametrize("thread_limit", [None, 1])
 def test_workers_share_the_steps_whatever_threads_they_get(

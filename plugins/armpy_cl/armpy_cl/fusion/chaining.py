@@ -24,6 +24,8 @@ _MOST_SHARED_WORK = 1 << 24
 # A chain needs a program of its own, which a few launches are not worth.
 _FEWEST_KERNELS = 6
 _MOST_KERNELS = 512  # Far from any watchdog.
+# Only tensors of one size take turns in an arena, so it needs more memory than the plan's blocks would.
+_MOST_ARENA_BYTES = 128 << 20
 
 
 def chain(graph: Graph, target: Target) -> Graph:
@@ -109,6 +111,9 @@ def _chained(
     if len(kernels) > _MOST_KERNELS or launch.argument_bytes > MOST_ARGUMENT_BYTES:
         halves = run[: len(run) // 2], run[len(run) // 2 :]
         return [node for half in halves for node in _chained(graph, half, steps, target, workers)]
+    # The comparison leaves a guard.
+    if chains.arena_bytes(launch) > _MOST_ARENA_BYTES:
+        return run
     views = [
         replace(node, inputs=(roots[node.output],))
         for node in members

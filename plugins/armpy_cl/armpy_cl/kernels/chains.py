@@ -70,9 +70,7 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
     # The arena starts with room for a copy of the table, and for each step's counters.
     table_ints = sum(_HEADER_INTS + 2 * len(step.buffers) + len(step.numbers) // 4 for step in steps) + 1
     counters_at, counters = _aligned(4 * table_ints) // 4, len(steps) * (1 + workers) * (workers > 1)
-    arena_bytes = _place_in_arena(
-        steps, between, places, _aligned(4 * (counters_at + counters * _COUNTER_INTS))
-    )
+    nbytes = _place_in_arena(steps, between, places, _aligned(4 * (counters_at + counters * _COUNTER_INTS)))
 
     functions = {source: i for i, source in enumerate(dict.fromkeys(step.source for step in steps))}
     rows = [number for step in steps for number in _row(step, functions[step.source], places)]
@@ -81,7 +79,7 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
     table = GraphBuilder().constant([*(x if is_fixed(x) else 0 for x in rows), -1, *gaps, -1], np.int32)
     # Kept under the table, the copies are freed with the plan.
     pool = Packed(table, constants.dtype, ("chain", *copied), lambda _: constants)
-    buffers = (table, pool, Tensor(TensorInfo((arena_bytes,), np.uint8)), *own.values())
+    buffers = (table, pool, Tensor(TensorInfo((nbytes,), np.uint8)), *own.values())
     settings = {
         "members": tuple(functions),
         "buffers": len(buffers),
@@ -101,6 +99,12 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
     source = Source("chain_start", (("ints", room), ("counter_ints", _COUNTER_INTS)), (), (), (), (), ())
     numbers = _bytes(ints).ljust(4 * room, b"\0")
     return [Launch(source, (table, buffers[_ARENA]), numbers, (1,), 1, ints=ints), whole]
+
+
+def arena_bytes(chain: Launch) -> int:
+    arena = chain.buffers[_ARENA]
+    assert isinstance(arena, Tensor)
+    return arena.info.nbytes
 
 
 def _bytes(ints: Iterable[int]) -> bytes:
