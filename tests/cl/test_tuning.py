@@ -15,6 +15,7 @@ from armpy_cl.profiles import entry_of
 from armpy_cl.target import Target
 from armpy_cl.tuning import fitting, store
 from armpy_cl.tuning.samples import Samples, all_samples
+from armpy_cl.tuning.trial import Trials
 
 import armpy_core as armpy
 from armpy_core import tools
@@ -226,3 +227,16 @@ def test_the_samples_have_work_for_every_variant(half_storage):
         assert unused == only_in_float32
     else:
         assert {name for _, name in unused} == only_in_float16
+
+
+def test_trials_free_what_lay_between_their_kernels(normal):
+    b = armpy.GraphBuilder()
+    x = b.input("x", (4, 8))
+    y = b.matmul(b.matmul(x, normal(8, 8)), normal(8, 8))
+    graph = b.build({"y": y})
+    with armpy.load(graph, ["cl"], {"cl": {"device": "cpu"}}) as net:
+        device = net._runner.backends[0].device
+        trials = Trials(device, [x], [y], lambda target: rewrite(graph, target).nodes)
+        blocks = len(trials._queue._in_host_memory)
+        assert trials.untuned_seconds()
+        assert len(trials._queue._in_host_memory) == blocks

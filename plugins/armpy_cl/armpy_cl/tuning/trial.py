@@ -35,6 +35,7 @@ class Trials:
         self._device, self._outputs, self._nodes_for = device, outputs, nodes_for
         self._queue = queue = Queue(device)
         self._ends = {x: queue.allocate(x.info.nbytes) for x in (*inputs, *outputs) if not x.is_constant}
+        self._between: list[Handle] = []  # Of the latest trial.
         generator = np.random.default_rng(0)
         for x in filter(self._ends.__contains__, inputs):
             queue.write(self._ends[x], _random(generator, x))
@@ -67,9 +68,14 @@ class Trials:
 
     def _workloads(self, target: Target) -> list[KernelWorkload]:
         queue, workloads = self._queue, []
+        queue.finish()  # A trial that failed may have left kernels that use them.
+        while self._between:
+            queue.release(self._between.pop())
         buffers: dict[Tensor, Handle] = dict(self._ends)
         for node in self._nodes_for(target):
-            buffers |= {y: queue.allocate(y.info.nbytes) for y in node.outputs if y not in buffers}
+            fresh = {y: queue.allocate(y.info.nbytes) for y in node.outputs if y not in buffers}
+            buffers |= fresh
+            self._between += fresh.values()
             handles: list[Handle] = [buffers.get(x) for x in (*node.inputs, *node.outputs)]
             workloads.append(KernelWorkload(queue, compile_node(self._device, queue, node, target), handles))
         return workloads
