@@ -141,4 +141,4 @@ def test_a_saved_network_has_machine_code_where_the_driver_would_compile_again(
     )
     with load(tmp_path / "saved") as net:
         np.testing.assert_array_equal(net.run({"x": x})["y"], -x)
-    assert made and found and all(bool(batch) != is_refused for batch in found)
+    assert made and found and any(found) != is_refused

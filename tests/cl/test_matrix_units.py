@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from armpy_cl.kernels import product_gpu
+from armpy_cl.kernels import attention, product_gpu
 from armpy_cl.target import Target
 
 import armpy_core as armpy
@@ -21,6 +21,9 @@ def assert_as_ref(b, y, feeds, tolerance, precision="float16"):
 
 @pytest.fixture
 def always_split(monkeypatch):
+    """Also for short sums, which simulate quickly."""
+    monkeypatch.setattr(product_gpu, "SHORTEST_SPLIT_SUM", 0)
+    monkeypatch.setattr(attention, "SHORTEST_SPLIT_SUM", 0)
     monkeypatch.setattr(product_gpu, "_least_cycles", lambda _, problem: 0 if problem.splits else 1)
 
 
@@ -83,6 +86,14 @@ def test_split_kernels_share_a_build(normal, caplog):
     assert "one by one" not in caplog.text
 
 
+def test_short_sums_are_not_split(normal, monkeypatch, sources_used):
+    monkeypatch.setattr(product_gpu, "_least_cycles", lambda _, problem: 0 if problem.splits else 1)
+    b, feeds = armpy.GraphBuilder(), {"x": normal(1, 9, 16)}
+    x = b.matmul(b.input("x", (1, 9, 16)), normal(16, 16) / 4)
+    assert_as_ref(b, b.attention(x, x, x, scale=0.25), feeds, 1e-6, "float32")
+    assert [source.template for source in sources_used] == ["product_gpu", "attention_gpu"]
+
+
 def test_packed_weights(normal, sources_used):
     random, b = np.random.default_rng(0), armpy.GraphBuilder()
     steps, zeros = random.integers(0, 256, (22, 2, 32), np.uint8), random.integers(0, 16, (22, 2), np.uint8)
@@ -96,6 +107,7 @@ def test_packed_weights(normal, sources_used):
 )
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 3e-3), ("float32", 2e-6)])
 @pytest.mark.parametrize("rank", [0, *(pytest.param(i, marks=pytest.mark.sweep) for i in (3, 7, 12, 18))])
+@pytest.mark.usefixtures("always_split")
 def test_attention(mask, precision, tolerance, rank, normal, monkeypatch, sources_used):
     choose(monkeypatch, rank)
     keys, b = max(mask[1], 69), armpy.GraphBuilder()

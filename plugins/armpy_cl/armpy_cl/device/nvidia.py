@@ -11,6 +11,7 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 import pyopencl as cl
 
 _PTX, _TARGET = 1, 9  # CU_JIT_INPUT_PTX and CU_JIT_TARGET
+_THIS_ARCHITECTURE = 0x10000  # CU_COMPUTE_ACCELERATED_TARGET_BASE
 
 
 def drives(device: cl.Device) -> bool:
@@ -19,7 +20,12 @@ def drives(device: cl.Device) -> bool:
 
 def machine_code(ptx: bytes, device: cl.Device) -> bytes:
     """Empty if it cannot be had."""
-    target = c_void_p(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv)
+    target = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    # CUDA allows a kernel more than 48 KiB of fixed local memory only in code for one architecture alone.
+    return _linked(ptx, target) or _linked(ptx, _THIS_ARCHITECTURE + target)
+
+
+def _linked(ptx: bytes, target: int) -> bytes:
     context, link, code, size = c_void_p(), c_void_p(), c_void_p(), c_size_t()
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -33,7 +39,7 @@ def machine_code(ptx: bytes, device: cl.Device) -> bytes:
         if cuda.cuCtxPushCurrent_v2(context):
             return b""
         undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
-        if cuda.cuLinkCreate_v2(1, byref(c_int(_TARGET)), byref(target), byref(link)):
+        if cuda.cuLinkCreate_v2(1, byref(c_int(_TARGET)), byref(c_void_p(target)), byref(link)):
             return b""
         undo.callback(cuda.cuLinkDestroy, link)
         if cuda.cuLinkAddData_v2(link, _PTX, ptx, c_size_t(len(ptx) + 1), None, 0, None, None):

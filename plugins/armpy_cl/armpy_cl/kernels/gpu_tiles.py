@@ -12,6 +12,8 @@ from armpy_cl.target import ceil_div
 # For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
 _WARP = 32
 MMA_LOCAL_BYTES = 96 << 10
+# A product of split floats is off by about four last places, which only a long sum's own rounding covers.
+SHORTEST_SPLIT_SUM = 128
 
 
 class Problem(NamedTuple):

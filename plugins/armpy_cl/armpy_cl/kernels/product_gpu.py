@@ -12,7 +12,15 @@ import numpy as np
 
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
-from armpy_cl.kernels.gpu_tiles import MMA_LOCAL_BYTES, Limits, Problem, Tile, least_cycles, tiles_for
+from armpy_cl.kernels.gpu_tiles import (
+    MMA_LOCAL_BYTES,
+    SHORTEST_SPLIT_SUM,
+    Limits,
+    Problem,
+    Tile,
+    least_cycles,
+    tiles_for,
+)
 from armpy_cl.kernels.leads import WIDEST_DENSE
 from armpy_cl.kernels.product import Product
 from armpy_cl.kernels.variants import Variant
@@ -157,7 +165,10 @@ def _problem(p: Product, target: Target, splits: bool = False) -> Problem:
 def _quickest(p: Product, target: Target) -> Problem:
     """Splitting floats pays where multiplying takes most of the time."""
     is_plain_float = _stored_type(p, target) == np.float32 and not (p.lead and p.lead.kind in _HEAVY_LEADS)
-    if not (is_plain_float and _SPLIT not in target.without and target.matrix_units):
+    if (
+        not (is_plain_float and _SPLIT not in target.without and target.matrix_units)
+        or p.inner < SHORTEST_SPLIT_SUM
+    ):
         return _problem(p, target)
     return min(_problem(p, target), _problem(p, target, splits=True), key=partial(_least_cycles, target))
 
