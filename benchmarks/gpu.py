@@ -169,8 +169,9 @@ def measure(cell: Cell, sides: list[str], ready: threading.Barrier, turn: thread
                         print(*cell, name, "is ready", file=sys.stderr, flush=True)
                 except Exception as error:
                     facts["failed"][name] = f"{type(error).__name__}: {error}"[:400]
-    finally:
-        ready.wait()
+    except Exception as error:
+        facts["failed"]["all"] = f"{type(error).__name__}: {error}"[:400]
+    ready.wait()
     with turn:
         times = quickest_seconds_of(*runs.values(), rounds=5, pause=0)
     facts["ms"] = {name: round(1000 * seconds, 4) for name, seconds in zip(runs, times, strict=True)}

@@ -90,6 +90,7 @@ def _vision(name: str) -> torch.nn.Module:
     return network
 
 
+@torch.enable_grad()  # Or MultiheadAttention takes a path that cannot be exported.
 def export(network: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path, **more: Any) -> None:
     arguments = tuple(feeds.values())
     torch.onnx.export(

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from armpy_cl.device.workload import KernelWorkload
 from armpy_cl.kernels import attention, product_gpu
 from armpy_cl.target import Target
+from onnx_reader.oracle import parsed
 
 import armpy_core as armpy
+from armpy_core import tools
 
 pytestmark = pytest.mark.usefixtures("matrix_units")
 
@@ -92,6 +95,20 @@ def test_short_sums_are_not_split(normal, monkeypatch, sources_used):
     x = b.matmul(b.input("x", (1, 9, 16)), normal(16, 16) / 4)
     assert_as_ref(b, b.attention(x, x, x, scale=0.25), feeds, 1e-6, "float32")
     assert [source.template for source in sources_used] == ["product_gpu", "attention_gpu"]
+
+
+@pytest.mark.parametrize("first", [20, 200])
+def test_splitting_leaves_one_plan_for_a_growing_cache(first, monkeypatch):
+    monkeypatch.setattr(KernelWorkload, "run", lambda _: None)
+    model = parsed("""test (float[1, 2, 1, 16] q, float[1, 2, T, 16] k) => (float[1, 2, 1, 16] y) {
+        turned = Transpose<perm = [0, 1, 3, 2]>(k)
+        scores = MatMul(q, turned)
+        weights = Softmax<axis = -1>(scores)
+        y = MatMul(weights, k)
+    }""")
+    with armpy.load(model, ["cl"], {"cl": {"schedule": "gpu"}}) as net:
+        feeds = {"q": np.zeros((1, 2, 1, 16), np.float32), "k": np.zeros((1, 2, first, 16), np.float32)}
+        assert tools.inspect(net, feeds).ranges == (("2 <= T",),)
 
 
 def test_packed_weights(normal, sources_used):

@@ -28,6 +28,7 @@ from armpy_core.backend import Device
 if TYPE_CHECKING:
     from armpy_cl.device.processes import Processes
 
+_GREEDY = " with many registers"  # Ends the key of a batch that needs that option when it is loaded too.
 _MOST_BUILDERS = 8
 _KERNELS_WORTH_A_BUILDER = 5  # Each of PoCL's takes a second to start.
 _POLL_SECONDS = 0.25  # How soon a build that nobody wants any more stops taking up batches.
@@ -141,13 +142,13 @@ class Programs:
     def _build(self, texts: Mapping[str, str], store: Device | None) -> None:
         text = batches.joined(texts.values())
         key = hashlib.sha256(" ".join(texts).encode()).hexdigest()
+        key += _GREEDY * (self._is_nvidia and batches.WANTS_MANY_REGISTERS in text)
         if self._is_pocl:
             binary = self._compiled_by_pocl(text)
             with self._loading:
                 batch = self._loaded(key, binary)
         else:
-            options = self._options + " -cl-std=CL3.0" * ("#define NEEDS_OPENCL_C_3" in text)
-            options += " -cl-nv-maxrregcount=255" * (self._is_nvidia and batches.WANTS_MANY_REGISTERS in text)
+            options = self._options_of(key) + " -cl-std=CL3.0" * ("#define NEEDS_OPENCL_C_3" in text)
             program = _owned(self._builder.from_source(text, options))
             binary = self._builder.binary(program.int_ptr)
             batch = Batch(key, binary, program, binary)
@@ -164,7 +165,7 @@ class Programs:
         self._promise_machine_code(batch, store)
 
     def _promise_machine_code(self, batch: Batch, store: Device) -> None:
-        if self._is_nvidia:
+        if self._is_nvidia and not batch.key.endswith(_GREEDY):
             make = partial(nvidia.machine_code, batch.binary, self._device)
             store.store(
                 f"machine code {batch.key}", batch.machine_code.__bytes__ if batch.machine_code else make
@@ -189,7 +190,10 @@ class Programs:
 
     def _loaded(self, key: str, binary: bytes) -> Batch:
         loaded = pocl.safe_to_load(binary) if self._is_pocl else binary
-        return Batch(key, binary, _owned(self._builder.from_binary(loaded, self._options)), loaded)
+        return Batch(key, binary, _owned(self._builder.from_binary(loaded, self._options_of(key))), loaded)
+
+    def _options_of(self, key: str) -> str:
+        return self._options + " -cl-nv-maxrregcount=255" * key.endswith(_GREEDY)
 
 
 def _owned(program: int) -> cl.Program:

@@ -16,7 +16,7 @@ from armpy_cl.kernels import attention_tiles
 from armpy_cl.kernels.attention_tiles import MmaTile
 from armpy_cl.kernels.gpu_tiles import SHORTEST_SPLIT_SUM
 from armpy_cl.kernels.variants import SUBGROUP, Family, Form, Untunable, Variant
-from armpy_cl.sizes import is_multiple, roughly
+from armpy_cl.sizes import is_fixed, is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
 from armpy_core.backend import Node, typical_size
 
@@ -142,8 +142,9 @@ def _mma_tiles(splits: bool, problem: Attention, target: Target) -> list[MmaTile
     if splits == target.half_storage or not problem.are_depths_multiples(8 if splits else 16):
         return []
     heads, queries, keys = problem.sizes
-    # Asking for the feature first spares other devices a guard.
-    if splits and not (target.matrix_units and keys >= SHORTEST_SPLIT_SUM):
+    # The guard on varying keys comes last, and only far from where it would end a plan's range.
+    is_long = typical_size(keys) >= SHORTEST_SPLIT_SUM * (1 if is_fixed(keys) else 4)
+    if splits and not (is_long and target.matrix_units and keys >= SHORTEST_SPLIT_SUM):
         return []
     sizes = attention_tiles.Problem(
         roughly(heads), roughly(queries), typical_size(keys), *problem.depths, splits
