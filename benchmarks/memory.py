@@ -145,8 +145,31 @@ def overhead(load: Load) -> None:
         print(f"  {label:<28}{seconds * 1e6:9.1f} us  x {seconds / times[0]:.2f}")
 
 
+def perceptron(load: Load) -> None:
+    import onnxruntime
+
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 64] x) => (float[1, 10] y) {
+            a = Gemm(x, w0, b0) b = Relu(a) c = Gemm(b, w1, b1) d = Relu(c) y = Gemm(d, w2, b2)
+        }""")
+    random, inputs = np.random.default_rng(0), {"x": np.ones((1, 64), np.float32)}
+    for i, shape in enumerate(itertools.pairwise((64, 128, 128, 10))):
+        for name, its_shape in ((f"w{i}", shape), (f"b{i}", shape[1:])):
+            value = random.standard_normal(its_shape, np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    session, nets = onnxruntime.InferenceSession(model.SerializeToString()), (armpy.load(model), load(model))
+    for net in nets:
+        np.testing.assert_allclose(net.run(inputs)["y"], session.run(None, inputs)[0], rtol=1e-4)
+    times = seconds_of(
+        partial(session.run, None, inputs), *(partial(x.run, inputs) for x in nets), repeats=500
+    )
+    print("Running a perceptron of three layers")
+    for label, seconds in zip(["ONNX Runtime", "armpy's choice", "this backend"], times, strict=True):
+        print(f"  {label:<28}{seconds * 1e6:9.1f} us  x {seconds / times[0]:.2f}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (replace, transfer, leaks, loading, overhead)}
+    parts = {part.__name__: part for part in (replace, transfer, leaks, loading, overhead, perceptron)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--backend", default="cl")
