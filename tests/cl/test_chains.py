@@ -227,6 +227,21 @@ def test_any_kernel_can_be_a_step(schedule, precision, seed, monkeypatch):
 
 
 @pytest.mark.sweep
+@pytest.mark.rotating(8)
+@pytest.mark.parametrize("seed", range(16))
+def test_any_kernel_can_be_shared_among_cores(seed, monkeypatch):
+    monkeypatch.setattr(chaining, "_FEWEST_KERNELS", 1)
+    monkeypatch.setattr(chaining, "_MOST_CPU_WORK", 0)
+    report = check("cl", {"device": "cpu"}, sample=12, seed=seed)
+    assert report.ok, str(report)
+    random = np.random.default_rng([2, seed])
+    graph = RandomGraph(random).build()
+    feeds = random_feeds(graph, random)
+    with armpy.load(graph, ["cl"], {"cl": {"device": "cpu"}}) as net:
+        assert_same_results(net.run(feeds), interpret(graph, feeds), 1e-9)
+
+
+@pytest.mark.sweep
 def test_a_frame_of_a_speech_enhancer_is_one_launch(models, normal, sources_used):
     path = models / "gtcrn_simple.onnx"
     with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
