@@ -186,3 +186,12 @@ def _require_within_limit(info: TensorInfo) -> None:
 
 def _filled(info: TensorInfo, value: float) -> Tensor:
     return constant(np.broadcast_to(np.array(value, info.dtype), info.shape), info.quantization)
+
+
+class MatchingBuilder(GraphBuilder):
+    """For readers and passes, which look back at what they have built."""
+
+    def made_by(self, tensor: Tensor | None, *ops: str) -> Node | None:
+        """The node that computes `tensor`, if it is one of `ops`."""
+        node = self._producers.get(tensor) if tensor else None
+        return node if node and node.op in ops else None

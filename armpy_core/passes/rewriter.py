@@ -10,7 +10,8 @@ from typing import Any
 
 from armpy_core.graph import Graph, Node, Tensor, TensorInfo
 from armpy_core.graph.graph import needed_nodes
-from armpy_core.ops import OPS, GraphBuilder, Op
+from armpy_core.ops import OPS, Op
+from armpy_core.ops.builder import MatchingBuilder
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,11 @@ def rule(*ops: str) -> Callable[[Callable[[Rewriter, Node], Tensor | None]], Rul
     return lambda apply: Rule(ops, apply)
 
 
-class Rewriter(GraphBuilder):
+class Rewriter(MatchingBuilder):
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         super().__init__()
         self._rules = _by_operator(rules)
         self._readers: Counter[Tensor] = Counter()
-
-    def made_by(self, tensor: Tensor | None, *ops: str) -> Node | None:
-        """The node that computes `tensor`, if it is one of `ops`."""
-        node = self._producers.get(tensor) if tensor else None
-        return node if node and node.op in ops else None
 
     def is_private(self, tensor: Tensor) -> bool:
         """Whether at most one node of the old graph reads what `tensor` stands for."""

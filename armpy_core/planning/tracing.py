@@ -151,7 +151,7 @@ class _Tracer:
         }
         for i, (indices, check) in enumerate(reversed(distinct.values())):
             source = indices
-            while (node := self.b._producers.get(source)) and node.op == "reshape":
+            while node := self.b.made_by(source, "reshape"):
                 source = node.inputs[0]
             name = input_names.get(source, f"\0indices {i}")
             if source not in input_names:

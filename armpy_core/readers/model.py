@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from armpy_core.errors import InputError
-from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInfo
+from armpy_core.graph import Array, Graph, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.graph.size import is_symbolic, sizes_in, typical_size
 from armpy_core.readers.symbolic import SymbolicBuilder
 
@@ -71,11 +71,6 @@ class Lowering(SymbolicBuilder):
     def numbers(self, tensor: Tensor) -> list[Any]:
         """As `value`, in a flat list. Those that are symbolic sizes stay so."""
         return list(self.elements.get(tensor) or self.value(tensor).ravel().tolist())
-
-    def made_by(self, tensor: Tensor, *ops: str) -> Node | None:
-        """The node that computes `tensor`, if it is one of `ops`."""
-        node = self._producers.get(tensor)
-        return node if node and node.op in ops else None
 
     def guess(self, tensor: Tensor, number: int) -> bool:
         """Whether the lowering may take it that `tensor` holds only `number`, which each run then checks.

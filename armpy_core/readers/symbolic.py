@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from armpy_core.graph import Array, Node, Quantization, Shape, Sizes, Tensor, TensorInfo, typical_size
 from armpy_core.graph.size import is_symbolic, sizes_in
 from armpy_core.graph.tensor import constant
-from armpy_core.ops import OPS, GraphBuilder, Op
+from armpy_core.ops import OPS, Op
+from armpy_core.ops.builder import MatchingBuilder
 
 # Up to this many elements, a tensor is followed as a list of sizes.
 MOST_ELEMENTS = 16
@@ -45,7 +46,7 @@ class Table(NamedTuple):
         return np.asarray(self.compute(*arguments), order="C")
 
 
-class SymbolicBuilder(GraphBuilder):
+class SymbolicBuilder(MatchingBuilder):
     """`tables` are inputs of the graph that no caller gives. `elements` has the sizes in the small ones."""
 
     def __init__(self) -> None:

@@ -207,7 +207,7 @@ class Network:
             self._small_runs = small_runs = (
                 SmallRuns.of(runner, settings, stand_in.name) if stand_in else None
             )
-            if small_runs and small_runs.takes_all():
+            if small_runs and runner.is_static:
                 runner.take_outputs_of(small_runs.host)
             else:
                 stand_in.prepare(self) if stand_in else runner.prepare()

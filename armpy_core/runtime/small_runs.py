@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from armpy_core.backend.locking import holding
@@ -36,25 +37,27 @@ class SmallRuns:
 
     @classmethod
     def of(cls, runner: Runner, settings: Settings, host_name: str) -> SmallRuns | None:
-        """A backend that was given options is wanted, as one that was named is."""
+        """None if no run can be small. A backend that was given options is wanted, as a named one is."""
         best, model = runner.backends[0].name, runner.model
         is_wanted = settings.options.get(best, {}).keys() - {"thread_limit"}
         if len(model.calls) > _MOST_CALLS or model.unsupported or is_wanted:
             return None
-        return cls(open_beside(runner, settings, host_name), best)
-
-    def takes_all(self) -> bool:
-        """If so, the host is ready, and nothing need be compiled for `run`."""
-        if self.host.is_static and (reason := self._reason(self.host.model.inputs)):
-            self.host.prepare()
-            self.reason = reason
-        return bool(self.reason)
+        with ExitStack() as unwanted:
+            small_runs = cls(host := open_beside(runner, settings, host_name), best)
+            unwanted.callback(host.close)
+            if host.is_static:
+                small_runs.reason = small_runs._reason(model.inputs)
+                if not small_runs.reason:
+                    return None
+                host.prepare()
+            unwanted.pop_all()
+        return small_runs
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array] | None:
         """None if the device is quicker."""
         host = self.host
         if host.is_static and not host.model.defaults:
-            return host.run(inputs) if self.reason else None
+            return host.run(inputs)
         feeds = host.signature.feeds(inputs)
         key = (tuple(feeds), *(x.shape for x in feeds.values()))
         if (reason := self._reasons.get(key, "")) == "":

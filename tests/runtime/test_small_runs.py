@@ -86,3 +86,9 @@ def test_a_binding_runs_on_the_first_backend(launches):
     with armpy.load(model := perceptron()) as net, net.bind(feeds) as binding:
         assert_close(binding.run().values(), session(model).run(None, feeds))
     assert launches
+
+
+def test_a_fixed_model_that_is_too_large_keeps_no_second_runner(launches):
+    with armpy.load(model := perceptron(4000)) as net:
+        assert net._small_runs is None
+        assert runs_on_cl(net, model, launches, 4000)

@@ -38,8 +38,8 @@ def store_in_bytes(graph: Graph, target: Target) -> Graph:
 
 def _multiplies_bytes(product: Node, target: Target) -> bool:
     if target.cpu_schedule:
-        is_narrow = product.op == "matmul" and target.multiplies_pairs_of_bytes(product.inputs[1])
-        return target.has_vnni() or target.has("sdot") or is_narrow
+        # The last of these reads the weights.
+        return target.has_vnni() or target.has("sdot") or target.multiplies_pairs_of_bytes(product.inputs[1])
     preferred = takewhile(DOTS.__contains__, PRODUCTS.preferred(np.dtype(np.int32), target))
     return any(all(map(target.has, variant.needs)) for variant in preferred)
 
