@@ -374,7 +374,11 @@ def sizes_in(value: object) -> Iterator[Any]:
 
 
 def is_symbolic(value: object) -> bool:
-    return next(sizes_in(value), None) is not None
+    if isinstance(value, (tuple, list)):
+        for each in value:
+            if type(each) is not int and is_symbolic(each):
+                return True
+    return type(value) is Size
 
 
 def same_size(a: Any, b: Any) -> bool:

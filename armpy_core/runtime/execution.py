@@ -51,6 +51,7 @@ class Execution:
         # For the ends of each run so far: its actions, and the buffer that serves each port.
         self._actions: dict[Ends, list[Action]] = {}
         self._port_buffers: dict[Ends, list[Buffer]] = {}
+        self._resizable: dict[Ends, list[Workload]] = {}
         self._resized: set[Ends] = set()
         # By node and buffers. Each list holds its workload from the moment it exists until it is released.
         self._workloads: dict[tuple[Any, ...], list[Workload]] = {}
@@ -193,6 +194,7 @@ class Execution:
         kept = [ends for ends in self._actions if all(end in live for end in ends)]
         self._actions = {ends: self._actions[ends] for ends in kept}
         self._port_buffers = {ends: self._port_buffers[ends] for ends in kept}
+        self._resizable = {}
         self._resized &= self._actions.keys()
         used = {id(actions[i].workload) for actions in self._actions.values() for i in self._port_actions}
         unused = [held for held in self._at_ports.values() if held and id(held[0]) not in used]
@@ -201,7 +203,7 @@ class Execution:
 
     def close(self) -> None:
         """Its buffers are the memory's to release."""
-        self._actions, self._port_buffers = {}, {}
+        self._actions, self._port_buffers, self._resizable = {}, {}, {}
         release_each([(held, _release) for held in (*self._at_ports.values(), *self._workloads.values())])
 
     def _allocate(self, backend: Backend, nbytes: int) -> Buffer:
@@ -301,12 +303,15 @@ class Execution:
         for port, own in zip(self.plan.ports, self._own, strict=True) if is_new and self._tables else ():
             if table := self._tables.get(port.name):
                 self.memory.write(port.name, table.at(sizes), own[0])
-        symbolic = self.plan.symbolic_nodes
+        if (workloads := self._resizable.get(ends)) is None:
+            symbolic = self.plan.symbolic_nodes
+            workloads = [x.workload for x in actions if x.workload and x.subject in symbolic]
+            self._resizable[ends] = workloads
         try:
-            for _, backend, node, workload, _ in actions if symbolic else ():  # noqa: B007
-                if workload and node in symbolic:
-                    workload.resize(sizes)
+            for workload in workloads:
+                workload.resize(sizes)
         except Exception as error:
+            _, backend, node, *_ = next(action for action in actions if action.workload is workload)
             raise backend.failure(error, "to resize", node if isinstance(node, Node) else None) from error
         self.sizes = sizes
         self._resized.add(ends)

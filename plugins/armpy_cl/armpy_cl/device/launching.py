@@ -25,6 +25,8 @@ LIBRARY_PATH: str = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
 _library = ctypes.CDLL(LIBRARY_PATH)
 _library.clCreateKernel.restype = c_void_p
 _enqueue = _library.clEnqueueNDRangeKernel
+# It never waits, so it keeps Python's lock, which would cost a third of the call to give up.
+_set_argument = ctypes.PyDLL(LIBRARY_PATH).clSetKernelArg
 _STATUS_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
 
@@ -86,9 +88,9 @@ class Launcher:
             if buffer is not None:
                 self._set_buffer(i, buffer)
         self._numbers = ctypes.create_string_buffer(numbers, len(numbers))
-        self._numbers_argument = self._kernel, len(buffers), c_size_t(len(numbers)), self._numbers
+        self._numbers_place = len(buffers)
         if numbers:
-            check(_library.clSetKernelArg(*self._numbers_argument))
+            check(self._setter_of(self._numbers)())
         self._is_repeated = not same_size(rounds, 1)
         first, *others = (*groups, 1) if self._is_repeated else groups
         sizes = c_size_t * (1 + len(others))
@@ -114,25 +116,23 @@ class Launcher:
         """
         key = (self._numbers.raw, ints, offset, self._extents)
         values = alike.get(key) or alike.setdefault(key, _Values(*key))
-        set_numbers = partial(_library.clSetKernelArg, *self._numbers_argument[:-1], values.numbers)
+        set_numbers = self._setter_of(values.numbers)
         into = memoryview(self._range).cast("B")
-        rounds = None if is_fixed(self._rounds_wanted) else self._rounds_wanted
-        slices = None if is_fixed(self._slices_wanted) else self._slices_wanted
 
         def resize(sizes: Sizes) -> None:
-            if rounds is not None:
-                self._rounds = sizes[rounds]
-                if not self._rounds:
-                    return
             if values.sizes is not sizes:
                 values.work_out(sizes)
             into[:] = values.range
             if ints and (status := set_numbers()):
                 check(status)
-            if slices is not None:
-                self._slices = sizes[slices]
 
-        return resize
+        def count_and_resize(sizes: Sizes) -> None:
+            self._rounds = sizes[self._rounds_wanted]
+            if self._rounds:
+                self._slices = sizes[self._slices_wanted]
+                resize(sizes)
+
+        return resize if is_fixed(self._rounds_wanted) and is_fixed(self._slices_wanted) else count_and_resize
 
     def hold(self, place: int, buffer: cl.Buffer) -> None:
         """Make it an argument, and keep it alive for as long as it is."""
@@ -167,7 +167,13 @@ class Launcher:
         return events
 
     def _set_buffer(self, place: int, buffer: cl.Buffer) -> None:
-        check(_library.clSetKernelArg(self._kernel, place, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+        check(_set_argument(self._kernel, place, _POINTER_SIZE, byref(c_void_p(buffer.int_ptr))))
+
+    def _setter_of(self, numbers: ctypes.Array[ctypes.c_char]) -> Callable[[], int]:
+        """Its arguments are converted once, and not at each new size."""
+        assert self._kernel.value
+        where = c_void_p.from_param(self._kernel.value), c_int.from_param(self._numbers_place)
+        return partial(_set_argument, *where, c_size_t.from_param(len(numbers)), byref(numbers))
 
     def _enqueue_slices(self, queue: c_void_p) -> int:
         """A watchdog times all that one flush sends."""
