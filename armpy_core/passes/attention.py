@@ -160,12 +160,16 @@ def _turns_nan_to_zero(b: Rewriter, where: Node) -> bool:
 
 
 def _without_scale(b: Rewriter, tensor: Tensor) -> tuple[Tensor, float]:
-    """Exporters may scale queries and keys instead of scores."""
-    moved = b.made_by(tensor, "transpose")
-    x, scale = with_scalar(b, moved.inputs[0] if moved else tensor, "mul")
-    if x is None or not math.isfinite(scale):
+    """Exporters may scale queries and keys instead of scores, and before they part them into heads."""
+    moved = b.made_by(tensor, "transpose", "reshape")
+    if moved and (moved.op == "transpose" or b.is_private(moved.inputs[0])):
+        x, scale = _without_scale(b, moved.inputs[0])
+        return (tensor, 1) if x is moved.inputs[0] else (b.apply(moved.op, x, **moved.attrs), scale)
+    unscaled, scale = with_scalar(b, tensor, "mul")
+    if unscaled is None or not math.isfinite(scale):
         return tensor, 1
-    return b.transpose(x, **moved.attrs) if moved else x, scale
+    x, earlier = _without_scale(b, unscaled)
+    return x, earlier * scale
 
 
 def _swap(rank: int) -> tuple[int, ...]:
