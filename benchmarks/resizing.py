@@ -81,7 +81,7 @@ def timed(
 
 
 def new_sizes(row: str) -> None:
-    """Every timed call is the first at its size, and all count: one that has to plan or compile too."""
+    """Each call is the first at its size, and all count: one that has to plan or compile too."""
     path, feeds_of, numbers = NEW_SIZES[row]
     calls = [feeds_of(int(number)) for number in random.permutation(list(numbers))]
     made: list[int] = []
@@ -98,12 +98,13 @@ def new_sizes(row: str) -> None:
     theirs, ours, again, planned = [], [], [], []
     for turn in range(ROUNDS):
         batch = calls[WARM_UPS + turn :: ROUNDS]
-        (their_times, expected), (our_times, results) = (timed(run, batch, calls[0]) for run in sides)
-        for (outputs, has_planned), their_outputs in zip(results, expected, strict=True):
+        their_times, expected = timed(sides[0], batch, calls[0])
+        # Each is repeated at once, so that both calls meet the machine in the same state.
+        our_times, results = timed(our_run, [feeds for feeds in batch for _ in range(2)], calls[0])
+        for (outputs, has_planned), their_outputs in zip(results[::2], expected, strict=True):
             require_close(row, outputs, their_outputs)
             planned.append(has_planned)
-        theirs, ours = theirs + their_times, ours + our_times
-        again += timed(net.run, [feeds for feeds in batch for _ in range(2)], calls[0])[0][1::2]
+        theirs, ours, again = theirs + their_times, ours + our_times[::2], again + our_times[1::2]
     peer, new, repeated = 1000 * np.array([theirs, ours, again])
     served = ~np.array(planned)
     print(
