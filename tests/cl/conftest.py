@@ -1,9 +1,10 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import jinja2
 import numpy as np
 import pytest
-from armpy_cl.device import sources
+from armpy_cl.device import features, nvidia, sources
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
 
@@ -39,10 +40,14 @@ def matrix_units(monkeypatch):
         return
     # PoCL 3.0 never finishes a kernel with that many barriers.
     if "Oclgrind" not in hardware.name:
-        pytest.skip("needs NVIDIA's matrix units, or Oclgrind with --local-mem-size 131072")
-    stand_in = Path(__file__).with_name("matrix_units_in_software.cl.j2").read_text("utf-8")
+        pytest.skip("needs NVIDIA's matrix units, or Oclgrind with --local-mem-size 262144")
+    files = {
+        "mma.cl.j2": "matrix_units_in_software.cl.j2",
+        "warpgroups.cl.j2": "warpgroups_in_software.cl.j2",
+    }
+    stand_ins = {name: Path(__file__).with_name(file).read_text("utf-8") for name, file in files.items()}
     real = sources._environment()
-    loader = jinja2.ChoiceLoader([jinja2.DictLoader({"mma.cl.j2": stand_in}), real.loader])
+    loader = jinja2.ChoiceLoader([jinja2.DictLoader(stand_ins), real.loader])
     environment = real.overlay(loader=loader, cache_size=0)
 
     def with_exchange(source, compiler, render=sources.render, **more):
@@ -53,3 +58,13 @@ def matrix_units(monkeypatch):
     monkeypatch.setattr(sources, "render", with_exchange)
     monkeypatch.setattr(armpy.limits, "store_bytes", 0)
     monkeypatch.setitem(vars(hardware), "has_matrix_units", True)
+
+
+@pytest.fixture
+def warpgroups(matrix_units, monkeypatch):
+    hardware = open_hardware(None, None)
+    if "Oclgrind" in hardware.name:
+        monkeypatch.setitem(hardware.probed, "warpgroups", "")
+        monkeypatch.setattr(features, "nvidia", Mock(is_hopper=lambda _: True))
+    elif not nvidia.is_hopper(hardware.device):
+        pytest.skip("needs NVIDIA's matrix units, of the Hopper generation")

@@ -32,10 +32,30 @@ def test_a_convolution_takes_layout_batch_norm_residual_and_activation(normal):
     assert templates(b, b.transpose(b.mul(y, b.sigmoid(y)), perm=(0, 2, 3, 1))) == ["product_gpu"] * 2
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_product_stores_its_rows_where_a_residual_wants_them(seed, schedule, normal, sources_used):
+    random, b = np.random.default_rng(seed), armpy.GraphBuilder()
+    sizes, perm = random.permutation([2, 3, 4]).tolist(), [(1, 0, 2, 3), (2, 0, 1, 3), (0, 2, 1, 3)][seed % 3]
+    # Its rows may be evenly spaced, or so in another order, or not at all.
+    x = [
+        b.input("x", (4, 6, 9)),
+        b.transpose(b.input("y", (6, 4, 9)), perm=(1, 0, 2)),
+        b.slice(b.input("z", (4, 7, 9)), starts=(0, 1, 0), steps=(1, 1, 1), shape=(4, 6, 9)),
+    ][seed // 2]
+    y = b.transpose(b.reshape(b.add(b.matmul(x, normal(9, 32)), normal(32)), shape=(*sizes, 32)), perm=perm)
+    y = b.add(b.reshape(y, shape=(3, 8, 32)), b.mul(b.input("residual", (3, 8, 32)), normal(8, 1)))
+    graph = b.build({"out": b.tanh(y)})
+    feeds = {name: normal(*x.shape) for name, x in graph.inputs.items()}
+    with armpy.load(graph, ["cl"], {"cl": {"schedule": schedule, "chains": False}}) as net:
+        np.testing.assert_allclose(net.run(feeds)["out"], interpret(graph, feeds)["out"], atol=1e-5)
+    assert len(sources_used) == 1
+
+
 def test_a_transformer_block_is_four_kernels(normal):
     b = armpy.GraphBuilder()
     x = b.input("x", (2, 9, 32))
-    heads = (b.reshape(b.add(b.matmul(x, normal(32, 32)), normal(32)), shape=(2, 9, 4, 8)) for _ in "qkv")
+    q, k, v = (b.add(b.matmul(x, normal(32, 32)), normal(32)) for _ in "qkv")
+    heads = (b.reshape(each, shape=(2, 9, 4, 8)) for each in (b.mul(q, 0.5), k, v))
     q, k, v = (b.transpose(head, perm=(0, 2, 1, 3)) for head in heads)
     # As PyTorch exports scaled_dot_product_attention.
     scores = b.matmul(b.mul(q, 0.6), b.mul(b.transpose(k, perm=(0, 1, 3, 2)), 0.6))

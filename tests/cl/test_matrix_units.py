@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.workload import KernelWorkload
+from armpy_cl.fusion import stems
 from armpy_cl.kernels import attention, product_gpu
+from armpy_cl.kernels.gpu_tiles import Method
 from armpy_cl.target import Target
 from onnx_reader.oracle import parsed
 
@@ -11,6 +14,11 @@ import armpy_core as armpy
 from armpy_core import tools
 
 pytestmark = pytest.mark.usefixtures("matrix_units")
+
+
+@pytest.fixture(autouse=True)
+def without_warpgroups(monkeypatch):
+    monkeypatch.setitem(open_hardware(None, None).probed, "warpgroups", "they have tests of their own")
 
 
 def assert_as_ref(b, y, feeds, tolerance, precision="float16"):
@@ -27,7 +35,9 @@ def always_split(monkeypatch):
     """Also for short sums, which simulate quickly."""
     monkeypatch.setattr(product_gpu, "SHORTEST_SPLIT_SUM", 0)
     monkeypatch.setattr(attention, "SHORTEST_SPLIT_SUM", 0)
-    monkeypatch.setattr(product_gpu, "_least_cycles", lambda _, problem: 0 if problem.splits else 1)
+    monkeypatch.setattr(
+        product_gpu, "_least_cycles", lambda _, problem: problem.method is not Method.SPLIT_FLOATS
+    )
 
 
 def choose(monkeypatch, rank):
@@ -90,7 +100,9 @@ def test_split_kernels_share_a_build(normal, caplog):
 
 
 def test_short_sums_are_not_split(normal, monkeypatch, sources_used):
-    monkeypatch.setattr(product_gpu, "_least_cycles", lambda _, problem: 0 if problem.splits else 1)
+    monkeypatch.setattr(
+        product_gpu, "_least_cycles", lambda _, problem: problem.method is not Method.SPLIT_FLOATS
+    )
     b, feeds = armpy.GraphBuilder(), {"x": normal(1, 9, 16)}
     x = b.matmul(b.input("x", (1, 9, 16)), normal(16, 16) / 4)
     assert_as_ref(b, b.attention(x, x, x, scale=0.25), feeds, 1e-6, "float32")
@@ -137,3 +149,27 @@ def test_attention(mask, precision, tolerance, rank, normal, monkeypatch, source
     y = b.attention(*(b.input(name, x.shape) for name, x in feeds.items()), scale=0.25)
     assert_as_ref(b, y, feeds, tolerance, precision)
     assert sources_used[-1].template == "attention_mma"
+
+
+@pytest.mark.parametrize(
+    ("window", "strides", "pads", "width", "regroups"),
+    [
+        ((7, 7), (2, 2), ((3, 3), (3, 3)), 12, True),
+        ((3, 3), (2, 2), ((0, 1), (0, 1)), 10, True),
+        ((8, 8), (8, 8), ((0, 0), (0, 0)), 16, True),
+        ((2, 3), (2, 1), ((0, 0), (2, 0)), 5, True),
+        ((4, 4), (3, 3), ((1, 0), (0, 2)), 8, True),
+        ((4, 4), (4, 4), ((0, 0), (0, 0)), 11, False),
+    ],
+)
+def test_a_large_stem_is_copied_in_vectors(
+    window, strides, pads, width, regroups, normal, monkeypatch, sources_used
+):
+    monkeypatch.setattr(stems, "_WORTH_A_LAUNCH", 0)
+    b, shape = armpy.GraphBuilder(), (2, 3, 8, width)
+    y = b.conv2d(
+        b.input("x", shape), normal(16, 3, *window), normal(16), layout="NCHW", strides=strides, pads=pads
+    )
+    assert_as_ref(b, y, {"x": normal(*shape)}, 2e-3)
+    (settings,) = (dict(source.settings) for source in sources_used if source.template == "product_mma")
+    assert (settings["a_in_vectors"] and settings["a_type"] == np.float16) == regroups

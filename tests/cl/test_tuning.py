@@ -221,7 +221,7 @@ def test_the_samples_have_work_for_every_variant(half_storage):
             forced = target.with_tuned({entry: {variant.name: 0} for entry in entries})
             nodes = [node for graph in graphs for node in rewrite(graph, forced).nodes]
             unused -= {(family.name, x.variant) for node in nodes for x in launches_of(node, forced)}
-    only_in_float16 = {"halves", "halves_in_images", "matrix_units"}
+    only_in_float16 = {"halves", "halves_in_images", "matrix_units", "warpgroups"}
     only_in_float32 = {("attention", "tiles"), ("attention", "split_floats"), ("product", "split_floats")}
     if half_storage:
         assert unused == only_in_float32

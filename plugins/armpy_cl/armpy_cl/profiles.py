@@ -83,9 +83,9 @@ PROFILES = {
             "nvidia",
             r"nvidia",
             {
-                "product": ("matrix_units", "split_floats", "tiles"),
+                "product": ("warpgroups", "matrix_units", "split_floats", "tiles"),
                 "window": ("unrolled",),
-                "attention": ("matrix_units", "split_floats", "tiles"),
+                "attention": ("warpgroups", "matrix_units", "split_floats", "tiles"),
             },
             sums=64,
             threads=128,

@@ -81,9 +81,21 @@ class Expression:
         value = t.narrow(value)
         if t.lanes == 1:
             self.lines.append(f"{pointer}[{address.code}] = {value};")
+        elif address.aligned and t.like(t.stored) == "ushort8":
+            self.lines.append(f"STORE_EIGHT_SHORTS({pointer} + {address.code}, {value});")
         else:
             macro = "STORE_ALIGNED" if address.aligned else "STORE"
             self.lines.append(f"{macro}({t.stored}, {t.lanes}, {pointer} + {address.code}, {value});")
+
+    def place(self, tensor: Tensor, index: Index) -> tuple[Tensor, Address]:
+        """Where the elements come from, past all views and any widening of float16."""
+        while node := self._producers.get(tensor):
+            if node.op in VIEW_OPS:
+                index = index if node.op == "reshape" else followed_by(index, view_of(node))
+            elif not (node.op == "cast" and node.inputs[0].dtype == np.float16 and tensor.dtype.kind == "f"):
+                break
+            tensor = node.inputs[0]
+        return tensor, self.address(index)
 
     def _define(self, t: CType | str, code: str) -> str:
         name = self._kernel.variable()
@@ -126,6 +138,8 @@ class Expression:
 
         if t.lanes == 1 or (address.step == 0 and not offsets):
             code = t.splat(element(" + ".join([address.code, *offsets])))
+        elif address.step == 1 and not offsets and address.aligned and t.like(t.stored) == "ushort8":
+            code = t.widen(f"LOAD_EIGHT_SHORTS({pointer} + {address.code})")
         elif address.step == 1 and not offsets:
             code = f"LOAD{'_ALIGNED' * address.aligned}({t.stored}, {t.lanes}, {pointer} + {address.code})"
             code = t.widen(code)

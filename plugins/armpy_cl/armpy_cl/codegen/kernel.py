@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from armpy_cl.codegen.expression import Expression
+from armpy_cl.codegen.expression import Expression, Index
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import CType, ctype
 from armpy_cl.codegen.views import View, identity
@@ -118,6 +118,21 @@ class Kernel:
         value = expression.value(tensor, (index or identity(math.prod(coordinates.values())),))
         self._function(ctype(tensor.dtype, lanes), name, coordinates, [*expression.lines, f"return {value};"])
 
+    def locator(self, name: str, tensor: Tensor, coordinates: Mapping[str, int], stored: CType) -> bool:
+        """Define `name(ARGUMENTS, *coordinates)`, which points at elements of `tensor`. False, and nothing is
+        defined, unless they lie in memory as aligned vectors of that type.
+        """
+        index = (identity(math.prod(coordinates.values())),)
+        memory, address = Expression(Kernel(), self._producers, coordinates, stored.lanes).place(
+            tensor, index
+        )
+        if memory in self._producers or memory.dtype != stored.dtype or address[1:] != (1, True):
+            return False
+        expression = Expression(self, self._producers, coordinates, stored.lanes)
+        result = f"return {self.buffer(memory)} + {expression.place(tensor, index)[1].code};"
+        self._function("global const void *", name, coordinates, [*expression.lines, result])
+        return True
+
     def mapping(self, name: str, index: View, size: int) -> None:
         """Define `name(ARGUMENTS, i)`, which applies `index` to an int below `size`."""
         expression = Expression(self, {}, {"i": size}, 1)
@@ -133,12 +148,17 @@ class Kernel:
         lanes: int,
         index: View | None = None,
         at_end_of: Tensor | None = None,
+        moved: View | None = None,
     ) -> None:
         """Define `name(ARGUMENTS, *coordinates, value)`, which computes and stores elements of `output` from
-        those of `given`. `index` leads from the coordinates to the output, which may lie `at_end_of` another.
+        those of `given`. `index` and then `moved` lead from the coordinates to the output, which may lie
+        `at_end_of` another.
         """
         expression = Expression(self, self._producers, coordinates, lanes, {given: "value"} if given else {})
-        at = (index or identity(math.prod(coordinates.values())),)
+        at: Index = (index or identity(math.prod(coordinates.values())),)
+        if moved:
+            merged = at[0].then(moved)
+            at = (merged,) if merged and merged.split(list(coordinates.values())) else (*at, moved)
         place = (at[0]._replace(offset=at_end_of.size - output.size),) if at_end_of else at
         expression.store(
             at_end_of or output, place, expression.value(self._before_narrowing(output, given), at)

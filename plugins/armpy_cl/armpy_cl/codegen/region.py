@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armpy_cl.codegen.views import VIEW_OPS, View, identity, view_of
+from armpy_cl.codegen.views import VIEW_OPS, View, identity, transposed_view, view_of
 from armpy_core.backend import Node, Tensor
 
 
@@ -29,6 +29,16 @@ class Region:
     def dtypes(self) -> set[np.dtype[Any]]:
         """Those of all that the nodes compute."""
         return {tensor.dtype for tensor in self.producers}
+
+    def place_in_output(self) -> View | None:
+        """Of each element of the anchor's result, if a transpose follows. Fusion lets at most one follow."""
+        derived = {self.anchor.output}
+        for y, node in self.producers.items():
+            if not derived.isdisjoint(node.inputs):
+                if node.op == "transpose":
+                    return transposed_view(y.shape, np.argsort(node.attrs["perm"]).tolist())
+                derived.add(y)
+        return None
 
     def strided(self, tensor: Tensor) -> tuple[Tensor, View]:
         """The tensor in memory that an operand is a view of. It may be float16 where the operand is not."""

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from armpy_cl.device.nvidia import ON_HOPPER
+
 MOST_KERNELS = 12
 WANTS_MANY_REGISTERS = "#define WANTS_MANY_REGISTERS"  # That takes an option, which holds for a whole batch.
 
@@ -12,8 +14,11 @@ def shared_out(texts: Mapping[str, str], builders: int) -> list[Sequence[str]]:
     # A chain redefines words of the language, and is as long as a batch anyway.
     alone = [name for name, text in texts.items() if "#define kernel " in text]
     greedy = [name for name, text in texts.items() if WANTS_MANY_REGISTERS in text and name not in alone]
-    others = [name for name in texts if name not in (*alone, *greedy)]
-    return [*([name] for name in alone), *_in_parts(greedy, 1), *_in_parts(others, builders)]
+    # Their batches are assembled twice.
+    for_hopper = [name for name, text in texts.items() if ON_HOPPER in text and name not in alone]
+    others = [name for name in texts if name not in (*alone, *greedy, *for_hopper)]
+    shared = (*_in_parts(greedy, 1), *_in_parts(for_hopper, builders), *_in_parts(others, builders))
+    return [*([name] for name in alone), *shared]
 
 
 def _in_parts(names: Sequence[str], builders: int) -> list[Sequence[str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Image, Kernel, Packed
-from armpy_cl.device import sources
+from armpy_cl.device import nvidia, sources
 from armpy_cl.device.launching import Launcher
 from armpy_core import BackendError, GraphBuilder, TensorInfo
 from armpy_core.backend import Array, Tensor
@@ -26,6 +26,7 @@ EXTENSIONS = {
     "dot_arm": ("cl_arm_integer_dot_product_accumulate_int8",),
     "dot_qcom": ("cl_qcom_dot_product8",),
     "dot_amd": ("cl_amd_device_attribute_query",),
+    "warpgroups": (),
 }
 FEATURES = (*EXTENSIONS, "matrix_units", "sdot")
 
@@ -45,6 +46,8 @@ def obstacle(device: ClDevice, feature: str) -> str:
         return f"the device has no {missing[0]}"
     if feature == "images" and not hardware.device.image_support:
         return "the device has no images"
+    if feature == "warpgroups" and not nvidia.is_hopper(hardware.device):
+        return "the device is not of NVIDIA's Hopper generation"
     if feature not in hardware.probed:
         try:
             reason = "" if _answers_rightly(device, feature) else "its probe gave a wrong answer"
@@ -59,22 +62,23 @@ def obstacle(device: ClDevice, feature: str) -> str:
 def _answers_rightly(device: ClDevice, feature: str) -> bool:
     hardware, kernel = device.hardware, Kernel()
     operands, expected = _question(feature)
+    items = len(expected)
     memory = Image if feature == "images" else Packed
     for name, value in operands.items():
         kernel.pointer(name, memory(GraphBuilder().constant(value), value.dtype, "probe", np.asarray))
-    kernel.pointer("answers", Tensor(TensorInfo((_ITEMS,), np.int32)), writable=True)
-    kernel.sizes(items=_ITEMS)
-    launch = kernel.launch("probe_feature", (1,), _ITEMS, feature=feature)
+    kernel.pointer("answers", Tensor(TensorInfo((items,), np.int32)), writable=True)
+    kernel.sizes(items=items)
+    launch = kernel.launch("probe_feature", (1,), items, feature=feature)
 
     name, programs = sources.name_of("probe", launch.source), hardware.programs
     batch = programs.find(name, device) or programs.build(
         {name: sources.render(launch.source, hardware.compiler, unique_name=name)}, device
     )
-    programs.expect_launch(batch, name, _ITEMS)
-    queue, answers = cl.CommandQueue(hardware.context, hardware.device), np.zeros(_ITEMS, np.int32)
+    programs.expect_launch(batch, name, items)
+    queue, answers = cl.CommandQueue(hardware.context, hardware.device), np.zeros(items, np.int32)
     buffers = [device.constant(each) for each in launch.buffers if isinstance(each, Packed)]
     buffers.append(cl.Buffer(hardware.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=answers))
-    launcher = Launcher(batch.program, name).aim(buffers, launch.numbers, launch.groups, _ITEMS)
+    launcher = Launcher(batch.program, name).aim(buffers, launch.numbers, launch.groups, items)
     launcher.enqueue_with_event(queue).wait()
     cl.enqueue_copy(queue, answers, buffers[-1])
     return np.array_equal(answers, expected)
@@ -89,6 +93,11 @@ def _question(feature: str) -> tuple[dict[str, Array], Array]:
         return operands, (four - four[::4, ::-1].repeat(4, 0)) @ weights
     if feature == "halves":
         return {"given": four.astype(np.float16)}, (four * four[:, :1] + four[:, ::-1]) @ weights
+    if feature == "warpgroups":
+        tile = np.arange(64 * 64).reshape(64, 64) % 7 - 3
+        item = np.arange(128)
+        sums = (tile[:, :16] @ tile[:16])[item // 32 * 16 + item % 32 // 4, 56 + item % 4 * 2]
+        return {"given": tile.astype(np.float16)}, sums
     if feature == "subgroups":
         return {"given": four.astype(np.int32)}, np.full(_ITEMS, four.flat[13] + 16)
     pairs = (np.arange(8 * _ITEMS) * 73 % 256).astype(np.uint8).reshape(_ITEMS, 2, 4)

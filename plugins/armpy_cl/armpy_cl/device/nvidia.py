@@ -1,4 +1,4 @@
-"""Machine code for saved networks.
+"""Hopper's own instructions, and machine code for saved networks.
 
 NVIDIA's OpenCL gives only PTX as a binary, and compiles that at each load, one program at a time.
 It loads machine code too, which the same driver's CUDA library can make.
@@ -10,6 +10,8 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 
 import pyopencl as cl
 
+ON_HOPPER = "// on Hopper: "
+
 _PTX, _TARGET = 1, 9  # CU_JIT_INPUT_PTX and CU_JIT_TARGET
 _THIS_ARCHITECTURE = 0x10000  # CU_COMPUTE_ACCELERATED_TARGET_BASE
 
@@ -18,11 +20,24 @@ def drives(device: cl.Device) -> bool:
     return "cl_nv_device_attribute_query" in device.extensions
 
 
+def is_hopper(device: cl.Device) -> bool:
+    return drives(device) and _target_of(device) == 90
+
+
+def for_hopper(ptx: bytes) -> bytes:
+    """With the instructions of templates/warpgroups.cl.j2, for which OpenCL's compiler has no target."""
+    return ptx.replace(b".target sm_90", b".target sm_90a").replace(ON_HOPPER.encode(), b"")
+
+
 def machine_code(ptx: bytes, device: cl.Device) -> bytes:
     """Empty if it cannot be had."""
-    target = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    target = _target_of(device)
     # CUDA allows a kernel more than 48 KiB of fixed local memory only in code for one architecture alone.
     return _linked(ptx, target) or _linked(ptx, _THIS_ARCHITECTURE + target)
+
+
+def _target_of(device: cl.Device) -> int:
+    return int(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv)
 
 
 def _linked(ptx: bytes, target: int) -> bytes:

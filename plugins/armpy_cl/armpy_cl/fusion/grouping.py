@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from armpy_cl.codegen.views import VIEW_OPS, identity, view_of
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention
+from armpy_cl.sizes import is_multiple
 from armpy_core import Graph
 from armpy_core.backend import Node, Tensor, fuse, is_elementwise, same_size, typical_size
 
@@ -23,6 +24,7 @@ _READ_THROUGH_STRIDES = ("matmul", "conv2d", "max_pool2d", "sum_pool2d")
 _READ_ONCE = ("concat", "pad", "matmul", "conv2d", "block_matmul", "append")
 _READ_OFTEN = (*attention.OPS, "top_k")
 _FEW_CHANNELS = 4
+_WIDEST_VECTOR = 16
 
 
 def group(graph: Graph) -> Graph:
@@ -69,11 +71,13 @@ def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: 
     ):
         return [anchor, after]
     members, best, operands = [anchor], 1, 0
+    is_moved = is_joined = False
     made, waiting = {anchor.output}, set(graph.consumers(anchor.output))
     while waiting and not graph.is_output(members[-1].output) and len(members) < _MOST_NODES:
         node = min(waiting, key=order.__getitem__)
         is_lookup = node.op == "gather" and node.inputs[0].is_constant and node.inputs[0].ndim == 1
-        fits = node.op == "reshape" or is_lookup or is_elementwise(node)
+        moves = not is_moved and waiting == {node} and _moves_rows(anchor, node)
+        fits = node.op == "reshape" or is_lookup or moves or is_elementwise(node)
         operands += sum(x not in made and _is_addressed(x) for x in node.inputs)
         if (
             not fits
@@ -85,10 +89,21 @@ def _with_epilogue(graph: Graph, order: dict[Node, int], anchor: Node, claimed: 
         members.append(node)
         made.add(node.output)
         waiting.remove(node)
-        if not waiting and node.op != "reshape":
+        # A reader takes a transpose for nothing, unless it must add something too.
+        is_moved |= moves
+        is_joined |= is_moved and any(x not in made and not x.is_constant for x in node.inputs)
+        if not waiting and node.op != "reshape" and (is_joined or not is_moved):
             best = len(members)
         waiting.update(graph.consumers(node.output))
     return members[:best]
+
+
+def _moves_rows(anchor: Node, node: Node) -> bool:
+    """Whether it is a transpose that a product can follow by storing whole vectors elsewhere."""
+    if anchor.op != "matmul" or node.op != "transpose" or node.attrs["perm"][-1] != node.output.ndim - 1:
+        return False
+    width = node.output.shape[-1]
+    return same_size(width, anchor.output.shape[-1]) and is_multiple(width, _WIDEST_VECTOR)
 
 
 class _Kernel:

@@ -10,11 +10,11 @@ import numpy as np
 
 from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
-from armpy_cl.codegen.types import ctype
-from armpy_cl.codegen.views import View, broadcast_view, transposed_view
+from armpy_cl.codegen.types import CType, ctype
+from armpy_cl.codegen.views import broadcast_view
 from armpy_cl.kernels import attention_tiles
 from armpy_cl.kernels.attention_tiles import MmaTile
-from armpy_cl.kernels.gpu_tiles import SHORTEST_SPLIT_SUM
+from armpy_cl.kernels.gpu_tiles import SHORTEST_SPLIT_SUM, Method
 from armpy_cl.kernels.variants import SUBGROUP, Family, Form, Untunable, Variant
 from armpy_cl.sizes import is_fixed, is_multiple, roughly
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
@@ -84,19 +84,18 @@ def plan(region: Region, target: Target) -> list[Launch]:
     return ATTENTIONS.plan(Attention(region), target)
 
 
-def place_in_output(region: Region) -> View | None:
-    """Fusion lets one transpose follow, which merges the heads again."""
-    readers = (node for node in region.producers.values() if node.inputs[0] is region.anchor.output)
-    moved = next((node for node in readers if node.op == "transpose"), None)
-    return transposed_view(moved.output.shape, np.argsort(moved.attrs["perm"]).tolist()) if moved else None
-
-
 def _kernel(
-    problem: Attention, lanes: int, out_lanes: int, mask_lanes: int = 1, shares: bool = False
+    problem: Attention,
+    lanes: int,
+    out_lanes: int,
+    mask_lanes: int = 1,
+    shares: bool = False,
+    copies: CType | None = None,
 ) -> tuple[Kernel, dict[str, Any]]:
     """With the functions and the settings that all the templates have.
 
     A subgroup that `shares` keys and values reads them one element to a work-item.
+    A kernel that `copies` vectors gets addresses in place of values, for the operands that lie so in memory.
     """
     region, node = problem.region, problem.region.anchor
     (q, k, v), selects = node.inputs[:3], node.op == "selective_attention"
@@ -104,9 +103,13 @@ def _kernel(
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
     kernel.scalar(np.array(node.attrs["scale"], np.float32), "scale")
+    copied = []
     for name, x in (("query", q), ("key", k), ("value_at", v)):
-        at_once = 1 if shares and name != "query" else lanes
-        kernel.reader(name, x, {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}, at_once)
+        by_row = {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}
+        if copies and kernel.locator(name, x, by_row, copies):
+            copied.append(name)
+        else:
+            kernel.reader(name, x, by_row, 1 if shares and name != "query" else lanes)
     mask_kind = ""
     for name, x in zip(("keep", "fill") * selects, node.inputs[3:], strict=False):
         index = broadcast_view(x.shape, (*q.shape[:-2], queries, keys))
@@ -117,13 +120,14 @@ def _kernel(
         index = broadcast_view(x.shape, (*q.shape[:-2], rows, keys))
         kernel.reader("mask", x, {"z": heads, "row": rows, "col": keys}, mask_lanes, index)
     coordinates = {"z": heads, "row": queries, "d": value_depth}
-    kernel.writer("finish", node.output, region.output, coordinates, out_lanes, place_in_output(region))
+    kernel.writer("finish", node.output, region.output, coordinates, out_lanes, region.place_in_output())
 
     settings = {
         "depth": depth,
         "value_depth": value_depth,
         "mask": mask_kind,
         "selects": selects,
+        "copied": tuple(copied),
         "nan_as_zero": node.attrs["nan_as_zero"],
     }
     return kernel, settings
@@ -138,7 +142,8 @@ def _plan_in_vectors(problem: Attention, target: Target, _: Untunable) -> list[L
     ]
 
 
-def _mma_tiles(splits: bool, problem: Attention, target: Target) -> list[MmaTile]:
+def _mma_tiles(method: Method, problem: Attention, target: Target) -> list[MmaTile]:
+    splits = method is Method.SPLIT_FLOATS
     if splits == target.half_storage or not problem.are_depths_multiples(8 if splits else 16):
         return []
     heads, queries, keys = problem.sizes
@@ -147,16 +152,25 @@ def _mma_tiles(splits: bool, problem: Attention, target: Target) -> list[MmaTile
     if splits and not (is_long and target.matrix_units and keys >= SHORTEST_SPLIT_SUM):
         return []
     sizes = attention_tiles.Problem(
-        roughly(heads), roughly(queries), typical_size(keys), *problem.depths, splits
+        roughly(heads), roughly(queries), typical_size(keys), is_fixed(keys), *problem.depths, method
     )
     return attention_tiles.tiles_for(sizes, target.largest_group, target.compute_units)
 
 
-def _plan_on_matrix_units(splits: bool, problem: Attention, target: Target, tile: MmaTile) -> list[Launch]:
-    heads, queries, keys = problem.sizes
-    mask_lanes = 2 if is_multiple(keys, 2) else 1
-    kernel, settings = _kernel(problem, 4 if splits else 8, 2, mask_lanes)
-    settings |= {"mask_lanes": mask_lanes, "splits": splits, **tile._asdict()}
+def _plan_on_matrix_units(method: Method, problem: Attention, target: Target, tile: MmaTile) -> list[Launch]:
+    (heads, queries, keys), splits = problem.sizes, method is Method.SPLIT_FLOATS
+    mask_lanes, stored = 2 if is_multiple(keys, 2) else 1, ctype(*(("f4", 4) if splits else ("f2", 8)))
+    kernel, settings = _kernel(problem, stored.lanes, 2, mask_lanes, copies=stored)
+    is_plain = not (settings["mask"] or settings["selects"])
+    settings |= {
+        "mask_lanes": mask_lanes,
+        "splits": splits,
+        "warpgroups": method is Method.WARPGROUPS,
+        # The scale must keep the scores' order, and make no infinity of what it multiplies.
+        "scales_late": is_plain and 1e-6 < problem.region.anchor.attrs["scale"] <= 1,
+        "stage_count": tile.stages(typical_size(keys), is_fixed(keys)),
+        **tile._asdict(),
+    }
     return [
         kernel.launch("attention_mma", (ceil_div(queries, tile.tile_rows), heads), tile.threads, **settings)
     ]
@@ -213,7 +227,7 @@ def _plain_gpu_kernel(problem: Attention, shares: bool = False) -> tuple[Kernel,
 
 def _tiles(problem: Attention, target: Target) -> list[Tile]:
     """Those that fit, first the largest that still gives every compute unit a work-group."""
-    if target.half_storage and target.matrix_units and _mma_tiles(False, problem, target):
+    if target.half_storage and target.matrix_units and _mma_tiles(Method.MATRIX_UNITS, problem, target):
         return []
     depth, value_depth = problem.depths[0] + 8, problem.depths[1] + 4
     heads, queries = map(roughly, problem.sizes[:2])
@@ -243,12 +257,13 @@ ATTENTIONS = Family(
         Variant("vectors", lambda *_: [Untunable()], _plan_in_vectors, cpu_schedule=True),
         *(
             Variant(
-                name,
-                partial(_mma_tiles, splits),
-                partial(_plan_on_matrix_units, splits),
-                needs=("matrix_units",),
+                method.value,
+                partial(_mma_tiles, method),
+                partial(_plan_on_matrix_units, method),
+                needs=method.needs,
+                is_newer=method is Method.WARPGROUPS,
             )
-            for name, splits in (("matrix_units", False), ("split_floats", True))
+            for method in (Method.MATRIX_UNITS, Method.SPLIT_FLOATS, Method.WARPGROUPS)
         ),
         Variant("tiles", _tiles, _plan_in_tiles, suffix=""),
         _in_registers("registers", Form(), is_newer=False),

@@ -10,7 +10,6 @@ from armpy_cl.codegen.kernel import Kernel, Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.codegen.types import ctype
 from armpy_cl.codegen.views import broadcast_view
-from armpy_cl.kernels.attention import place_in_output
 from armpy_cl.kernels.variants import Family, Variant
 from armpy_cl.sizes import is_fixed, larger, smaller
 from armpy_cl.target import Target, ceil_div
@@ -89,7 +88,7 @@ def _plan(problem: Decoding, target: Target, split: Split) -> list[Launch]:
         kernel.sizes(splits=splits)
         kernel.pointer("parts", parts, writable=True)
         by_query = {"z": heads, "row": queries, "d": value_depth}
-        kernel.writer("finish", node.output, region.output, by_query, lanes, place_in_output(region))
+        kernel.writer("finish", node.output, region.output, by_query, lanes, region.place_in_output())
         kernel.helper("exp", ctype(np.float32))
         return kernel
 

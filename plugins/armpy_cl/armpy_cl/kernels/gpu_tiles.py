@@ -1,6 +1,7 @@
 """The tilings that a product may have on a GPU, and an estimate of which is quickest."""
 
 import math
+from enum import Enum
 from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -11,32 +12,54 @@ from armpy_cl.target import ceil_div
 
 # For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
 _WARP = 32
-MMA_LOCAL_BYTES = 96 << 10
+_MMA_LOCAL_BYTES, HOPPER_LOCAL_BYTES = 96 << 10, 224 << 10
 # A product of split floats is off by about four last places, which only a long sum's own rounding covers.
 SHORTEST_SPLIT_SUM = 128
 
 
-class Problem(NamedTuple):
-    """Matrix units must wait for an A that `is_gathered`: element by element, or from another type.
+class Method(Enum):
+    """How tiles are multiplied, by the name of its variant. Matrix units take 16 bits, or split floats."""
 
-    They take 16-bit elements, unless the kernel `splits` float32.
-    """
+    PLAIN = "tiles"
+    MATRIX_UNITS = "matrix_units"
+    SPLIT_FLOATS = "split_floats"
+    WARPGROUPS = "warpgroups"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("matrix_units",) * (self is not Method.PLAIN) + ("warpgroups",) * (self is Method.WARPGROUPS)
+
+    @property
+    def unit(self) -> int:
+        """How many elements a work-item loads at once."""
+        return 4 if self in (Method.PLAIN, Method.SPLIT_FLOATS) else 8
+
+    @property
+    def local_bytes(self) -> int:
+        """That a work-group on matrix units may have."""
+        return HOPPER_LOCAL_BYTES if self is Method.WARPGROUPS else _MMA_LOCAL_BYTES
+
+
+class Problem(NamedTuple):
+    """Matrix units must wait for an A that `is_gathered`: element by element, or from another type."""
 
     batch: int
     rows: int
     columns: int
     inner: int
     dtype: np.dtype[Any]
-    mma: bool
-    splits: bool
+    method: Method
     is_gathered: bool
     lead_steps: int
     normalizes: bool
 
     @property
+    def mma(self) -> bool:
+        return self.method is not Method.PLAIN
+
+    @property
     def unit(self) -> int:
-        """How many elements a work-item loads at once."""
-        return 8 if self.mma and not self.splits else 4
+        return self.method.unit
 
 
 class Limits(NamedTuple):
@@ -62,6 +85,8 @@ class Tile(NamedTuple):
 
     def local_bytes(self, problem: Problem) -> int:
         (rows, cols, _, _, slices, depth, stages), itemsize = self, problem.dtype.itemsize
+        if problem.method is Method.WARPGROUPS:
+            return 2 * stages * (rows + cols) * depth
         padded = rows * (depth + problem.unit) + depth * (cols + 8 * problem.mma)
         pair = padded * (16 // problem.unit if problem.mma else itemsize)
         return max(stages * pair, (slices > 1) * slices * rows * cols * itemsize)
@@ -89,6 +114,10 @@ _SPLIT_SHAPES = [
     (48, 64, 48, 32), (64, 32, 32, 32), (32, 64, 32, 32), (48, 32, 48, 32), (32, 32, 32, 32),
     (16, 128, 16, 32), (16, 64, 16, 32), (16, 32, 16, 32),
 ]  # fmt: skip
+_WARPGROUP_TILES = [
+    Tile(rows, cols, 16, cols, 1, 64, stages)
+    for rows, cols, stages in product((64, 128), (64, 128, 192, 256), (2, 3, 4, 6))
+]
 
 
 @lru_cache(1024)
@@ -127,7 +156,9 @@ def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
         # More than this on its way through registers crowds out the sums.
         return depth >= 8 and 2 <= (rows + cols) * depth // threads <= 32 and 4 * threads >= max(depth, cols)
 
-    shapes = _SPLIT_SHAPES if problem.splits else _MMA_SHAPES if mma else _SHAPES
+    if problem.method is Method.WARPGROUPS:
+        return list(filter(fits, _WARPGROUP_TILES))
+    shapes = _SPLIT_SHAPES if problem.method is Method.SPLIT_FLOATS else _MMA_SHAPES if mma else _SHAPES
     stages = (2, 3, 4) if mma else (2,)
     depths = [problem.unit * units for units in (1, 2, 4, 8)[mma:]]
     tiles = (
@@ -153,27 +184,32 @@ class _Costs(NamedTuple):
     start_latency: float
     sum_weight: float
     copy_latency: float
-    normalized: float
-    lead_step: float
-    lead_latency: float
-    moments_latency: float
+    normalized: float = 0
+    lead_step: float = 0
+    lead_latency: float = 0
+    moments_latency: float = 0
 
 
-_PLAIN = _Costs(
-    0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 154000, 0.1, 3300, 7.2, 0, 0.28, 0.092, 140, 490
-)
-_MMA = _Costs(
-    0.00011, 0.00042, 0.06, 0.13, 0.0021, 0.2, 0.11, 11, 440000, 2.5, 4500, 11, 380, 0.32, 0.046, 610, 370
-)
-_SPLIT = _Costs(
-    0.0036, 0.0005, 0.12, 0.062, 0.0021, 0.28, 0.64, 12, 160000, 4.5, 230, 5.8, 300, 0.32, 0.046, 610, 370
-)
+_COSTS = {
+    Method.PLAIN: _Costs(
+        0.0065, 0.0044, 0.095, 0.46, 0.0015, 0.1, 0.45, 400, 154000, 0.1, 3300, 7.2, 0, 0.28, 0.092, 140, 490
+    ),
+    Method.MATRIX_UNITS: _Costs(
+        0.00011, 0.00042, 0.06, 0.13, 0.0021, 0.2, 0.11, 11, 440000, 2.5, 4500, 11, 380, 0.32, 0.046, 610, 370
+    ),
+    Method.SPLIT_FLOATS: _Costs(
+        0.0036, 0.0005, 0.12, 0.062, 0.0021, 0.28, 0.64, 12, 160000, 4.5, 230, 5.8, 300, 0.32, 0.046, 610, 370
+    ),
+    Method.WARPGROUPS: _Costs(
+        0.00015, 0.00042, 0.011, 0.46, 0, 0.22, 0.34, 8.9, 490000, 0.097, 2500, 8.4, 350
+    ),
+}
 
 
 def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     """A compute unit is held up by the sum of its work, or by the waiting of its work-groups, or by both."""
     rows, cols, item_rows, item_cols, slices, depth, stages = tile
-    c = _SPLIT if problem.splits else _MMA if problem.mma else _PLAIN
+    c = _COSTS[problem.method]
     threads, results = tile.threads(problem.mma), rows * cols
     groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
     per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
@@ -189,4 +225,6 @@ def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
     waiting = work * max(128 / threads, 1) * c.alone + latency
     held = (rows + cols) * depth * (min(stages, steps) if problem.mma else stages)
     at_once = min(max(c.room // (held + c.sum_weight * results * slices), 1), 2048 / threads)
+    if problem.method is Method.WARPGROUPS:
+        at_once = min(at_once, HOPPER_LOCAL_BYTES // (2 * held))
     return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)

@@ -112,7 +112,8 @@ class Product:
         kernel.mapping("a_batch", self.a.batch, self.batch)
         kernel.mapping("b_batch", self.b.batch, self.batch)
         coordinates = {"z": self.batch, "row": self.rows, "col": self.columns}
-        kernel.writer("finish", self.sums, self.output, coordinates, out_lanes, self.index)
+        moved = self.region.place_in_output() if self.output is self.region.output else None
+        kernel.writer("finish", self.sums, self.output, coordinates, out_lanes, self.index, moved=moved)
         return kernel
 
     def packing_kernel(self, elements: int, lanes: int) -> tuple[Kernel, Tensor]:

@@ -13,9 +13,9 @@ import numpy as np
 from armpy_cl.codegen.kernel import Launch, Packed
 from armpy_cl.codegen.types import ctype
 from armpy_cl.kernels.gpu_tiles import (
-    MMA_LOCAL_BYTES,
     SHORTEST_SPLIT_SUM,
     Limits,
+    Method,
     Problem,
     Tile,
     least_cycles,
@@ -28,7 +28,6 @@ from armpy_cl.sizes import is_multiple, roughly
 from armpy_cl.target import Target, ceil_div
 from armpy_core.backend import Array, Tensor, same_size
 
-_SPLIT = "split_floats"
 # They are more work than the product after them, and plain tiles have more work-items to share it.
 _HEAVY_LEADS = ("window", "dense")
 _DENSE_BYTES = 16 * 256 + 4 * WIDEST_DENSE  # Of local memory, for that lead.
@@ -46,21 +45,14 @@ def takes_lead(p: Product, target: Target) -> bool:
 
 def lead_pays(p: Product, target: Target) -> bool:
     """Whether it adds less to the product than a launch of its own would cost."""
-    return _cycles(p, target) < _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
+    return _cycles(p, target) < _cycles_apart(p, target)
 
 
-def _unsplit_tiles(on_matrix_units: bool, p: Product, target: Target) -> list[Tile]:
-    """Plain tiles leave to matrix units whatever those can take in 16 bits."""
-    problem = _problem(p, target)
-    return _tiles(p, target, problem) if problem.mma == on_matrix_units else []
-
-
-def _split_tiles(p: Product, target: Target) -> list[Tile]:
-    problem = _quickest(p, target)
-    return _tiles(p, target, problem) if problem.splits else []
-
-
-def _tiles(p: Product, target: Target, problem: Problem) -> list[Tile]:
+def _tiles(method: Method, p: Product, target: Target) -> list[Tile]:
+    """There are none unless the method is the usual one for this product, or promises to be quicker."""
+    if method is not _usual_method(p, target) and method is not _quickest(p, target).method:
+        return []
+    problem = _problem(p, target, method)
     tiles = tiles_for(problem, _limits(problem, target))
     if p.lead and p.lead.kind == "dense":
         # All work-items share that layer, which is most of the work.
@@ -68,16 +60,19 @@ def _tiles(p: Product, target: Target, problem: Problem) -> list[Tile]:
         tiles.sort(key=lambda tile: -tile.threads(False))
     earlier = target.packing(p.b.tensor, (p.b.form, problem.unit))
     sharing = [tile for tile in tiles if earlier and _packing(p, tile, problem).fits_in(earlier, tile)]
-    return sharing or tiles
+    return sharing or ([] if earlier and method is Method.WARPGROUPS else tiles)
 
 
-def _plan(splits: bool, p: Product, target: Target, tile: Tile) -> list[Launch]:
-    is_fixed, problem = p.b.tensor.is_constant, _problem(p, target, splits)
+def _plan(method: Method, p: Product, target: Target, tile: Tile) -> list[Launch]:
+    is_fixed, problem = p.b.tensor.is_constant, _problem(p, target, method)
     mma, unit = problem.mma, problem.unit
     own = _packing(p, tile, problem)
     earliest = target.packing(p.b.tensor, (p.b.form, unit), own)
     b_height, b_width, run = earliest if own.fits_in(earliest, tile) else own
-    threads, out_lanes = tile.threads(mma), 8 if mma and _has_eights(p, tile) else target.lanes(p.columns)
+    threads, out_lanes = (
+        tile.threads(mma),
+        8 if mma and _has_eights(p, tile) and run != 4 else target.lanes(p.columns),
+    )
 
     kernel, launches = p.kernel(out_lanes, shapes_compiled_in=is_fixed), []
     kernel.sizes(is_fixed, b_width=b_width, b_size=b_height * b_width)
@@ -96,7 +91,7 @@ def _plan(splits: bool, p: Product, target: Target, tile: Tile) -> list[Launch]:
     if p.lead:
         p.lead.define(kernel, unit)
     launch = kernel.launch(
-        "product_mma" if mma else "product_gpu",
+        {Method.PLAIN: "product_gpu", Method.WARPGROUPS: "product_warpgroups"}.get(method, "product_mma"),
         (ceil_div(p.rows, tile.tile_rows) * b_width // tile.tile_cols, p.batch),
         threads,
         t=ctype(p.dtype, 4),
@@ -110,7 +105,7 @@ def _plan(splits: bool, p: Product, target: Target, tile: Tile) -> list[Launch]:
         out_lanes=out_lanes,
         threads=threads,
         **tile._replace(stages=min(tile.stages, own.height // tile.depth) if mma else tile.stages)._asdict(),
-        **({"wide_b": p.b.tensor.dtype != np.int8, "splits": splits} if mma else {}),
+        **({"wide_b": p.b.tensor.dtype != np.int8, "splits": method is Method.SPLIT_FLOATS} if mma else {}),
     )
     return [*launches, launch]
 
@@ -123,7 +118,8 @@ class _Packing(NamedTuple):
     run: int
 
     def fits_in(self, other: _Packing, tile: Tile) -> bool:
-        return self.height <= other.height and other.width % tile.tile_cols == 0 and self.run == other.run
+        is_alike = self.run == other.run or (self.run, other.run) == (8, 4)
+        return self.height <= other.height and other.width % tile.tile_cols == 0 and is_alike
 
 
 def _has_eights(p: Product, tile: Tile) -> bool:
@@ -149,32 +145,52 @@ def _stored_type(p: Product, target: Target) -> np.dtype[Any]:
     return np.dtype(np.int16) if in_shorts else p.dtype
 
 
-def _problem(p: Product, target: Target, splits: bool = False) -> Problem:
+def _usual_method(p: Product, target: Target) -> Method:
+    """Matrix units get whatever they can take in 16 bits, unless only plain tiles make a lead pay."""
+    if _stored_type(p, target).itemsize != 2 or _has_heavy_lead(p) or not target.matrix_units:
+        return Method.PLAIN
+    if p.lead:
+        plain, mma = (
+            _least_cycles(target, _problem(p, target, x)) for x in (Method.PLAIN, Method.MATRIX_UNITS)
+        )
+        if plain < _cycles_apart(p, target) <= mma:
+            return Method.PLAIN
+    return Method.MATRIX_UNITS
+
+
+def _has_heavy_lead(p: Product) -> bool:
+    return bool(p.lead and p.lead.kind in _HEAVY_LEADS)
+
+
+def _problem(p: Product, target: Target, method: Method) -> Problem:
     kind, steps = (p.lead.form.kind, p.lead.steps) if p.lead else ("", 0)
-    mma = splits or (
-        target.matrix_units and _stored_type(p, target).itemsize == 2 and kind not in _HEAVY_LEADS
-    )
-    unit = 4 if splits else 8
-    is_gathered = mma and not (p.is_aligned(unit) and p.a.memory.dtype.itemsize * unit == 16)
+    is_in_vectors = p.is_aligned(method.unit) and p.a.memory.dtype.itemsize * method.unit == 16
+    is_gathered = method is not Method.PLAIN and not is_in_vectors
     batch, rows, columns, inner = map(roughly, (p.batch, p.rows, p.columns, p.inner))
-    return Problem(
-        batch, rows, columns, inner, p.dtype, mma, splits, is_gathered, steps, kind == "normalization"
-    )
+    return Problem(batch, rows, columns, inner, p.dtype, method, is_gathered, steps, kind == "normalization")
 
 
 def _quickest(p: Product, target: Target) -> Problem:
-    """Splitting floats pays where multiplying takes most of the time."""
-    is_plain_float = _stored_type(p, target) == np.float32 and not (p.lead and p.lead.kind in _HEAVY_LEADS)
-    if (
-        not (is_plain_float and _SPLIT not in target.without and target.matrix_units)
-        or p.inner < SHORTEST_SPLIT_SUM
-    ):
-        return _problem(p, target)
-    return min(_problem(p, target), _problem(p, target, splits=True), key=partial(_least_cycles, target))
+    """Splitting floats, and warpgroups, pay where multiplying takes most of the time."""
+    usual = _problem(p, target, _usual_method(p, target))
+    if usual.mma:
+        method, applies = Method.WARPGROUPS, p.dtype == np.float32 and not (p.lead or usual.is_gathered)
+    else:
+        is_plain_float = _stored_type(p, target) == np.float32 and not _has_heavy_lead(p)
+        method, applies = Method.SPLIT_FLOATS, is_plain_float and target.matrix_units
+        applies = applies and p.inner >= SHORTEST_SPLIT_SUM
+    if not applies or method.value in target.without:
+        return usual
+    quickest = min(usual, _problem(p, target, method), key=partial(_least_cycles, target))
+    return quickest if all(map(target.has, quickest.method.needs)) else usual
 
 
 def _cycles(p: Product, target: Target) -> float:
     return _least_cycles(target, _quickest(p, target))
+
+
+def _cycles_apart(p: Product, target: Target) -> float:
+    return _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
 
 
 def _least_cycles(target: Target, problem: Problem) -> float:
@@ -182,7 +198,7 @@ def _least_cycles(target: Target, problem: Problem) -> float:
 
 
 def _limits(problem: Problem, target: Target) -> Limits:
-    local_bytes = MMA_LOCAL_BYTES if problem.mma else target.local_bytes
+    local_bytes = problem.method.local_bytes if problem.mma else target.local_bytes
     return Limits(target.compute_units, target.largest_group, local_bytes)
 
 
@@ -194,14 +210,16 @@ def _pack(matrices: Callable[[Array], Array], height: int, width: int, run: int,
     return b.reshape(len(b), height, -1, 4, run // 2, 2).swapaxes(3, 4) if run else b
 
 
+def _variant(method: Method, suffix: str | None = None) -> Variant[Product]:
+    tiles, plan = partial(_tiles, method), partial(_plan, method)
+    return Variant(
+        method.value, tiles, plan, None, method.needs, suffix=suffix, is_newer=method is Method.WARPGROUPS
+    )
+
+
 VARIANTS = (
-    Variant(
-        "matrix_units",
-        partial(_unsplit_tiles, True),
-        partial(_plan, False),
-        needs=("matrix_units",),
-        suffix=" on matrix units",
-    ),
-    Variant(_SPLIT, _split_tiles, partial(_plan, True), needs=("matrix_units",)),
-    Variant("tiles", partial(_unsplit_tiles, False), partial(_plan, False), suffix=" in tiles"),
+    _variant(Method.MATRIX_UNITS, " on matrix units"),
+    _variant(Method.SPLIT_FLOATS),
+    _variant(Method.WARPGROUPS),
+    _variant(Method.PLAIN, " in tiles"),
 )
