@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.workload import KernelWorkload
-from armpy_cl.fusion import stems
 from armpy_cl.kernels import attention, product_gpu
 from armpy_cl.kernels.gpu_tiles import Method
 from armpy_cl.target import Target
@@ -149,27 +148,3 @@ def test_attention(mask, precision, tolerance, rank, normal, monkeypatch, source
     y = b.attention(*(b.input(name, x.shape) for name, x in feeds.items()), scale=0.25)
     assert_as_ref(b, y, feeds, tolerance, precision)
     assert sources_used[-1].template == "attention_mma"
-
-
-@pytest.mark.parametrize(
-    ("window", "strides", "pads", "width", "regroups"),
-    [
-        ((7, 7), (2, 2), ((3, 3), (3, 3)), 12, True),
-        ((3, 3), (2, 2), ((0, 1), (0, 1)), 10, True),
-        ((8, 8), (8, 8), ((0, 0), (0, 0)), 16, True),
-        ((2, 3), (2, 1), ((0, 0), (2, 0)), 5, True),
-        ((4, 4), (3, 3), ((1, 0), (0, 2)), 8, True),
-        ((4, 4), (4, 4), ((0, 0), (0, 0)), 11, False),
-    ],
-)
-def test_a_large_stem_is_copied_in_vectors(
-    window, strides, pads, width, regroups, normal, monkeypatch, sources_used
-):
-    monkeypatch.setattr(stems, "_WORTH_A_LAUNCH", 0)
-    b, shape = armpy.GraphBuilder(), (2, 3, 8, width)
-    y = b.conv2d(
-        b.input("x", shape), normal(16, 3, *window), normal(16), layout="NCHW", strides=strides, pads=pads
-    )
-    assert_as_ref(b, y, {"x": normal(*shape)}, 2e-3)
-    (settings,) = (dict(source.settings) for source in sources_used if source.template == "product_mma")
-    assert (settings["a_in_vectors"] and settings["a_type"] == np.float16) == regroups

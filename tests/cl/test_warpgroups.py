@@ -91,5 +91,5 @@ def test_attention_on_matrix_units(rank, depths, is_masked, normal, monkeypatch,
 
 
 def test_the_instructions_are_opened_for_their_own_target():
-    ptx = b".target sm_90, texmode_independent\n\t// inline asm\n\t// on Hopper: wgmma.fence;\n"
+    ptx = b".target sm_90, texmode_independent\n\t// inline asm\n\ttrap; // on Hopper: wgmma.fence;\n"
     assert nvidia.for_hopper(ptx) == b".target sm_90a, texmode_independent\n\t// inline asm\n\twgmma.fence;\n"

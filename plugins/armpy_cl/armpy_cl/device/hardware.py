@@ -54,6 +54,8 @@ class Hardware:
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
         self.waits_for_flush = not self.is_cpu and not nvidia.drives(device)
         self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
+        # Its driver submits launches in the caller's thread, though its own thread is quicker at that.
+        self.submits_in_caller = nvidia.drives(device) and (os.cpu_count() or 1) > 2
         self.most_argument_bytes: int = device.max_parameter_size
         self.programs = Programs(device, context)
         self._has_sdot: bool | None = None
@@ -73,6 +75,7 @@ class Hardware:
             clang_for_cpu=self.is_cpu and "clang" in self._traits and self._vector_unit is not None,
             divides_exactly=bool(exact),
             in_slices=self.has_watchdog,
+            is_nvidia=nvidia.drives(self.device),
         )
 
     @cached_property

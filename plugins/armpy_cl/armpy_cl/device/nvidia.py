@@ -10,7 +10,8 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 
 import pyopencl as cl
 
-ON_HOPPER = "// on Hopper: "
+# Until the comment is opened the kernel fails, where it would otherwise leave the instruction out.
+ON_HOPPER = "trap; // on Hopper: "
 
 _PTX, _TARGET = 1, 9  # CU_JIT_INPUT_PTX and CU_JIT_TARGET
 _THIS_ARCHITECTURE = 0x10000  # CU_COMPUTE_ACCELERATED_TARGET_BASE

@@ -151,12 +151,11 @@ class Programs:
             options = self._options_of(key) + " -cl-std=CL3.0" * ("#define NEEDS_OPENCL_C_3" in text)
             program = _owned(self._builder.from_source(text, options))
             binary = self._builder.binary(program.int_ptr)
-            is_for_hopper = self._is_nvidia and nvidia.ON_HOPPER in text
-            batch = (
-                self._loaded(key, nvidia.for_hopper(binary))
-                if is_for_hopper
-                else Batch(key, binary, program, binary)
-            )
+            if nvidia.ON_HOPPER in text:
+                binary = nvidia.for_hopper(binary)
+                batch = self._loaded(key, binary)
+            else:
+                batch = Batch(key, binary, program, binary)
         self._by_key[key] = batch
         self._by_kernel.update(dict.fromkeys(texts, batch))
         if store and binary:

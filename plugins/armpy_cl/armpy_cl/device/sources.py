@@ -26,6 +26,7 @@ class Compiler(NamedTuple):
     divides_exactly: bool
     has_vnni: bool = False
     in_slices: bool = False
+    is_nvidia: bool = False
 
 
 def name_of(label: str, *inputs: object) -> str:

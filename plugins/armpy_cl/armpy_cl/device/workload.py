@@ -49,7 +49,7 @@ class KernelWorkload(Workload):
         self._handles = handles  # A kernel does not keep its buffers alive.
         self._numbers: dict[Launcher, cl.Buffer] = {}
         self._launchers = list(map(self._aimed, compiled))
-        self._sizes = Sizes()
+        self._sizes, self._is_stale = Sizes(), False
         self._resizers: list[Callable[[Sizes], None]] = []
         self._enqueuers = [
             each.enqueuer(queue.pointer, queue.hardware.has_watchdog) for each in self._launchers
@@ -64,6 +64,26 @@ class KernelWorkload(Workload):
         return KernelWorkload(self._queue, self.compiled, handles, self._flushes)
 
     def resize(self, sizes: Sizes) -> None:
+        """The arguments are set just before the launch, while the device works on the launches before."""
+        self._sizes, self._is_stale = sizes, True
+
+    def run(self) -> None:
+        queue = self._queue
+        if not queue.workloads:
+            queue.begin()
+        queue.workloads += 1
+        if self._is_stale:
+            self._set_sizes()
+        for enqueue in self._enqueuers:
+            if status := enqueue():
+                return self._refused(status)
+
+    def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        if self._is_stale:
+            self._set_sizes()
+        return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
+
+    def _set_sizes(self) -> None:
         if not self._resizers:
             resizers: list[Callable[[Sizes], None]] = []
             alike = self._queue.alike
@@ -76,18 +96,9 @@ class KernelWorkload(Workload):
                     partial(_grow, launcher, i, x) for i, x in enumerate(buffers) if isinstance(x, Growing)
                 ]
             self._resizers = resizers
-        self._sizes = sizes
         for resizer in self._resizers:
-            resizer(sizes)
-
-    def run(self) -> None:
-        self._queue.has_kernels = True
-        for enqueue in self._enqueuers:
-            if status := enqueue():
-                return self._refused(status)
-
-    def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
+            resizer(self._sizes)
+        self._is_stale = False
 
     def _refused(self, status: int) -> None:
         check(status)

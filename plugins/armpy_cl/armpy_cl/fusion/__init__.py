@@ -11,7 +11,6 @@ from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.pairing import pair
 from armpy_cl.fusion.siblings import merge_siblings
 from armpy_cl.fusion.splitting import split_weights
-from armpy_cl.fusion.stems import regroup_stems
 from armpy_cl.target import Target
 from armpy_core import Graph
 
@@ -20,9 +19,9 @@ def rewrite(graph: Graph, target_of_plans: Target) -> Graph:
     # What is only tried out must not decide how weights are packed.
     target = replace(target_of_plans, packings=None)
     graph = split_weights(merge_siblings(graph), target.largest_buffer)
-    graph = regroup_stems(nest_concats(graph), target)
+    graph = nest_concats(graph)
     graph = group(store_in_bytes(graph, target))
-    graph = store_in_half(graph, target) if target.half_storage else graph
+    graph = store_in_half(graph) if target.half_storage else graph
     graph = absorb(graph, target)
     graph = chain(graph, target_of_plans) if target.chains else graph
     return graph if target.cpu_schedule else pair(graph, target)

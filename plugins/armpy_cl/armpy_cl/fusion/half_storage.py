@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from armpy_cl.kernels import ANCHORS, attention, region_of, windows
-from armpy_cl.target import Target
+from armpy_cl.kernels import ANCHORS, attention
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Node, Tensor, fuse
 
@@ -13,14 +12,14 @@ from armpy_core.backend import Node, Tensor, fuse
 _TOLERANT = frozenset({"conv2d", "matmul", "max_pool2d", "sum_pool2d", *attention.OPS, "layer_norm"})
 
 
-def store_in_half(graph: Graph, target: Target) -> Graph:
+def store_in_half(graph: Graph) -> Graph:
     """`graph` is grouped already. Each kernel gets casts at its ends, which become its loads and stores."""
     halves = {
         y: Tensor(TensorInfo(y.shape, np.float16))
         for node in graph.nodes
         if (y := node.output).dtype == np.float32
         and not graph.is_output(y)
-        and (any(piece.op in _TOLERANT for piece in _pieces(node)) or _is_rounded_anyway(graph, node, target))
+        and any(piece.op in _TOLERANT for piece in _pieces(node))
         and all(_may_read_half(reader, y) for reader in graph.consumers(y))
     }
     nodes = []
@@ -36,21 +35,6 @@ def store_in_half(graph: Graph, target: Target) -> Graph:
 
 def _pieces(node: Node) -> tuple[Node, ...]:
     return node.subgraph.nodes if node.subgraph else (node,)
-
-
-def _is_rounded_anyway(graph: Graph, node: Node, target: Target) -> bool:
-    """Whether it is a map that only matrix units read."""
-
-    def multiplies_it(reader: Node) -> bool:
-        region = region_of(reader)
-        if region.op not in ("conv2d", "matmul") or not region.anchor.inputs[1].is_constant:
-            return False
-        readers = sum(node.output in piece.inputs for piece in region.producers.values())
-        is_product = region.op == "matmul" or not windows.is_depthwise(region.anchor)
-        return is_product and readers == 1 and region.strided(region.anchor.inputs[0])[0] is node.output
-
-    is_map = node.op != "reshape" and not region_of(node).op
-    return is_map and all(map(multiplies_it, graph.consumers(node.output))) and target.matrix_units
 
 
 def _may_read_half(reader: Node, tensor: Tensor) -> bool:
