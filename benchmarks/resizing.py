@@ -111,7 +111,8 @@ def new_sizes(row: str) -> None:
         f"{row}: ONNX Runtime {peer.mean():.2f} ms; armpy {new.mean():.2f} ms ({new.sum() / peer.sum():.2f}) "
         f"on {net.backends['cl']}\n  {sum(planned)} of {len(planned)} calls planned; the others took "
         f"{new[served].sum() / peer[served].sum():.2f} times the peer's time, "
-        f"and {new[served].sum() / repeated[served].sum():.2f} times that of a repeated size",
+        f"and {new[served].sum() / repeated[served].sum():.2f} times that of a repeated size"
+        f" (median {np.median(new[served] / repeated[served]):.2f})",
         flush=True,
     )
 
