@@ -66,12 +66,13 @@ class Device:
         self._driver_in_store_keys = driver
         self._store_of_compiled_bytes: Store | None = None
         self._prepared: WeakKeyDictionary[Tensor, dict[Hashable, Any]] = WeakKeyDictionary()
-        self._preparing = threading.RLock()
+        self._preparing: WeakKeyDictionary[Tensor, threading.RLock] = WeakKeyDictionary()
 
     def prepared(self, constant: Tensor, prepare: Callable[[Array], _T], form: Hashable) -> _T:
         """`prepare(constant.value)`, computed once for each `form` and kept while the constant is in use.
 
         Nodes share constants, so give each way of preparing one a `form` of its own.
+        Several threads may prepare different constants at once.
         """
 
         def once() -> _T:
@@ -81,7 +82,7 @@ class Device:
             result: _T = forms[form]
             return result
 
-        return holding(self._preparing, once)
+        return holding(self._preparing.setdefault(constant, threading.RLock()), once)
 
     def stored(self, key: str) -> bytes | None:
         """What any process gave `store` under `key`, if it had the same backend version, device name, driver,

@@ -1,6 +1,9 @@
 """A weight is held twice while it is packed, so the order decides a process's peak memory."""
 
-from armpy_cl.device import network
+import threading
+
+import pytest
+from armpy_cl.device import cores, network
 from onnx import helper
 from onnx_reader.oracle import assert_close, model_of, noise
 
@@ -23,3 +26,35 @@ def test_a_heavy_weight_is_packed_ahead_of_its_turn(monkeypatch):
         assert_close([y], [x @ weights["w0"] @ weights["w1"] @ weights["w2"] @ weights["w3"]])
         assert len(sizes) >= 4
         assert sizes.index(max(sizes)) <= 1
+
+
+@pytest.mark.parametrize("thread_limit", [None, 1])
+def test_each_weight_is_packed_once_and_within_the_thread_limit(thread_limit, monkeypatch):
+    packers, upload = [], network.ClDevice._upload
+
+    def watched(self, x, dtype):
+        packers.extend([threading.current_thread()] * (x.size >= 192 * 192))
+        return upload(self, x, dtype)
+
+    monkeypatch.setattr(network, "usable_cores", lambda: 4)
+    monkeypatch.setattr(network.ClDevice, "_upload", watched)
+    weights, x = {f"w{i}": noise(192, 192, seed=i) / 14 for i in range(6)}, noise(8, 192)
+    nodes = [helper.make_node("MatMul", [f"x{i}", f"w{i % 6}"], [f"x{i + 1}"]) for i in range(12)]
+    model, expected = model_of(nodes, {"x0": x}, ["x12"], weights), x
+    for i in range(12):
+        expected = expected @ weights[f"w{i % 6}"]
+    for _ in range(2):
+        packers.clear()
+        with armpy.load(model, ["cl"], {"cl": {"thread_limit": thread_limit}}) as net:
+            assert_close([net.run({"x0": x})["x12"]], [expected])
+        assert len(packers) == 6
+        assert len(set(packers)) <= (thread_limit or 4)
+
+
+def test_shared_work_ends_at_a_failure_and_leaves_no_thread():
+    done, before = [], threading.active_count()
+    cores.try_each(lambda n: done.append(1 // (n - 3)), range(10), 1)
+    assert len(done) == 3
+    cores.try_each(done.append, range(100), 4)
+    assert sorted(done[3:]) == list(range(100))
+    assert threading.active_count() == before

@@ -12,7 +12,6 @@ import pyopencl as cl
 from armpy_cl.device.features import FEATURES
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
-from armpy_cl.device.threads import limited
 from armpy_cl.kernels import FAMILIES
 from armpy_cl.profiles import PROFILES
 from armpy_cl.target import Target
@@ -69,7 +68,7 @@ def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | 
             chains=is_on["chains"],
         ).with_tuned(tuned)
 
-    return ClDevice(hardware, choose, tuning_file, limited(hardware, thread_limit))
+    return ClDevice(hardware, choose, tuning_file, thread_limit)
 
 
 def _names_turned_off(given: object) -> frozenset[str]:

@@ -79,10 +79,9 @@ def armpy_allocator(device: ClDevice) -> Queue:
 def armpy_create_workload(
     device: ClDevice, allocator: Queue, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
 ) -> KernelWorkload:
-    device.upcoming.pop(node, None)
     ways = Ways(device, allocator, node)
     compiled = ways.compile(node)
-    device.pack_heavy_weights()
+    device.pack_ahead()
     return NodeWorkload(ways, allocator, compiled, (*inputs, *outputs))
 
 

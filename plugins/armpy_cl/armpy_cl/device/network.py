@@ -16,16 +16,19 @@ import pyopencl as cl
 from armpy_cl.codegen.kernel import Image, Launch, Packed, Source
 from armpy_cl.device import drivers, features, sources
 from armpy_cl.device.compiling import BuildError
+from armpy_cl.device.cores import try_each, usable_cores
 from armpy_cl.device.hardware import PAGE, Hardware
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.limits import launches_within
 from armpy_cl.device.programs import Batch
+from armpy_cl.device.threads import limited
 from armpy_cl.target import Target, ceil_power_of_two
 from armpy_core import BackendError
 from armpy_core.backend import Array, Device, Node, Tensor
 
 _KERNELS_IN_A_SECOND = 4
-_HEAVY_BYTES = 16 << 20
+_HEAVY_BYTES, _LIGHT_BYTES = 16 << 20, 64 << 10
+_MOST_PACKERS = 4
 
 
 class Program(NamedTuple):
@@ -42,15 +45,17 @@ class ClDevice(Device):
         hardware: Hardware,
         choose: Callable[[Target], Target],
         tuning_file: Path | None,
-        cores: cl.Device,
+        thread_limit: int | None,
     ) -> None:
         driver = drivers.compiler_version(hardware.device)
         super().__init__(hardware.name, speed=10 if hardware.is_cpu else 100, driver=driver)
         self.hardware, self._choose, self.tuning_file = hardware, choose, tuning_file
-        self.cores = cores  # What queues run on: the whole device, or a part of it.
+        self.cores = limited(hardware, thread_limit)  # What queues run on: the whole device, or a part of it.
         # The nodes of plans that have no workloads yet. The first kernel to be built takes theirs along.
-        self.upcoming: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
-        self._heavy: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
+        self._unbuilt: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
+        self._planned: weakref.WeakKeyDictionary[Node, list[Launch]] = weakref.WeakKeyDictionary()
+        self._has_unpacked = False
+        self._packers = min(usable_cores(), thread_limit or _MOST_PACKERS, _MOST_PACKERS)
         self._programs: dict[tuple[Source, int], Program] = {}
         self._unbuildable: dict[Source, str] = {}
         self.reported_failures: set[str] = set()
@@ -75,17 +80,20 @@ class ClDevice(Device):
         return replace(self.target, packings=weakref.WeakKeyDictionary())
 
     def expect(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            self.upcoming[node] = None
-            if any(x.is_constant and x.info.nbytes > _HEAVY_BYTES for x in node.inputs):
-                self._heavy[node] = None
+        self._unbuilt.update(dict.fromkeys(nodes))
+        self._has_unpacked = True
 
-    def pack_heavy_weights(self) -> None:
-        """Ahead of their turn: a model's largest weight is often its last."""
-        nodes = _nodes_of(self._heavy)
-        self._heavy.clear()
-        with suppress(cl.Error):  # Each is tried again in its turn, where a plainer kernel may do.
-            self._pack(self._launches_of(nodes))
+    def launches(self, node: Node, target: Target) -> list[Launch]:
+        """Those of a node whose turn has come."""
+        self._unbuilt.pop(node, None)
+        planned = self._planned.pop(node, None) if target is self.target_of_plans else None
+        return planned or launches_within(self.hardware, node, target)
+
+    def pack_ahead(self) -> None:
+        """All the weights of the plans in hand. One that fails is tried again in its turn."""
+        if self._has_unpacked:
+            self._has_unpacked = False
+            self._pack(self._plan_ahead(_nodes_of(self._unbuilt)), self._packers)
 
     def program(self, launch: Launch) -> Program:
         key, programs = (launch.source, launch.group_size), self.hardware.programs
@@ -140,8 +148,8 @@ class ClDevice(Device):
         return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
 
     def _build_with_upcoming(self, wanted: Launch) -> Batch:
-        nodes, programs = _nodes_of(self.upcoming), self.hardware.programs
-        launches = [wanted, *self._launches_of(nodes)]
+        nodes, programs = _nodes_of(self._unbuilt), self.hardware.programs
+        launches = [wanted, *self._plan_ahead(nodes)]
         names = {source: self._name_of(source) for source in dict.fromkeys(each.source for each in launches)}
         missing = [
             source for source in names if source is wanted.source or not programs.find(names[source], self)
@@ -149,7 +157,7 @@ class ClDevice(Device):
         if len(missing) >= _KERNELS_IN_A_SECOND or any(source.template == "chain" for source in missing):
             self.before_long_compile()
         for node in nodes:
-            self.upcoming.pop(node, None)
+            self._unbuilt.pop(node, None)
         texts = {
             names[source]: sources.render(
                 source, self.hardware.compiler_of(source, self.target), unique_name=names[source]
@@ -158,20 +166,24 @@ class ClDevice(Device):
         }
         return programs.build(texts, self, meanwhile=partial(self._pack, launches))
 
-    def _launches_of(self, nodes: Iterable[Node]) -> list[Launch]:
+    def _plan_ahead(self, nodes: Iterable[Node]) -> list[Launch]:
         launches: list[Launch] = []
         for node in nodes:
             # A node that cannot run says so in its turn.
             with suppress(Exception):
-                launches += launches_within(self.hardware, node, self.target_of_plans)
+                own = self._planned.get(node) or launches_within(self.hardware, node, self.target_of_plans)
+                self._planned[node] = own
+                launches += own
         return launches
 
-    def _pack(self, launches: Iterable[Launch]) -> None:
-        """The largest first: a weight is held twice while it is packed, which costs least at the start."""
+    def _pack(self, launches: Iterable[Launch], threads: int = 1) -> None:
+        """The largest first, and alone: a weight is held twice while it is packed."""
         buffers = [x for launch in launches for x in launch.buffers]
         weights = [x for x in buffers if isinstance(x, Packed) or (isinstance(x, Tensor) and x.is_constant)]
-        for x in sorted(weights, key=lambda x: -(x.constant if isinstance(x, Packed) else x).info.nbytes):
-            self.constant(x)
+        weights.sort(key=_nbytes, reverse=True)
+        try_each(self.constant, [x for x in weights if _nbytes(x) > _HEAVY_BYTES], 1)
+        middling = [x for x in weights if _LIGHT_BYTES < _nbytes(x) <= _HEAVY_BYTES]
+        try_each(self.constant, middling, min(threads, len(middling)))
 
     def _image(self, value: Array, dtype: np.dtype[Any]) -> cl.Buffer:
         """It is set as an argument just as a buffer is."""
@@ -198,6 +210,10 @@ class ClDevice(Device):
         # A CPU driver works in this memory, so the one copy that arranges the value is the only one.
         data = _aligned(value, dtype, hardware.alignment)
         return cl.Buffer(hardware.context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=data)
+
+
+def _nbytes(weight: Tensor | Packed) -> int:
+    return (weight.constant if isinstance(weight, Packed) else weight).info.nbytes
 
 
 def _nodes_of(nodes: weakref.WeakKeyDictionary[Node, None]) -> list[Node]:

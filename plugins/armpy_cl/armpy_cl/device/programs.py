@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +20,7 @@ import pyopencl as cl
 
 from armpy_cl.device import batches, folders, nvidia, pocl
 from armpy_cl.device.compiling import Builder, BuildError
+from armpy_cl.device.cores import usable_cores
 from armpy_cl.device.launching import LIBRARY_PATH
 from armpy_core import BackendError
 from armpy_core.backend import Device
@@ -136,8 +136,7 @@ class Programs:
         # Oclgrind's programs share one compiler, without a lock.
         if "Oclgrind" in self._device.platform.name:
             return 1
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return max(min(cores, _MOST_BUILDERS, kernels // _KERNELS_WORTH_A_BUILDER), 1)
+        return max(min(usable_cores(), _MOST_BUILDERS, kernels // _KERNELS_WORTH_A_BUILDER), 1)
 
     def _build(self, texts: Mapping[str, str], store: Device | None) -> None:
         text = batches.joined(texts.values())

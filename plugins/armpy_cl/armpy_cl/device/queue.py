@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _ROOMY_BYTES = 1 << 20
 _LAUNCHES_PER_FLUSH = 16
-_WORTH_A_THREAD = 12  # Workloads between two waits.
+_WORTH_A_THREAD = 48  # Workloads between two waits.
 _STAGING = -1  # The number of the scratch buffer for transfers.
 _COPYING_GROUP = 32
 
@@ -107,17 +107,20 @@ class Queue(Allocator):
             cl.enqueue_copy(self.queue, block, handle, byte_count=nbytes, dst_offset=offset)
         )
 
-    def begin(self) -> None:
-        """Before the first workload. If many are likely to follow, the driver's thread is to submit them.
+    def begin(self, first_workload: Callable[[], None]) -> None:
+        """If many are likely to follow, the driver's own thread is to submit them.
 
-        It takes over while a command waits for an event, and keeps going for as long as it is behind.
+        That thread takes over from a launch that has had to wait, and goes on for as long as it is behind.
         """
-        if self._earlier_workloads >= _WORTH_A_THREAD and self.hardware.submits_in_caller:
-            event = cl.UserEvent(self.hardware.context)
-            try:
-                cl.enqueue_barrier(self.queue, [event])
-            finally:
-                event.set_status(cl.command_execution_status.COMPLETE)
+        # Taking a loan may wait for the queue.
+        if self._earlier_workloads < _WORTH_A_THREAD or self._loans or not self.hardware.submits_in_caller:
+            return first_workload()
+        gate = cl.UserEvent(self.hardware.context)
+        try:
+            cl.enqueue_barrier(self.queue, [gate])
+            first_workload()
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
 
     def finish(self) -> None:
         """A driver may end commands with an error, and yet say that the queue has finished well.

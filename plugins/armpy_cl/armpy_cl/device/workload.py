@@ -12,7 +12,6 @@ import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Launch, Memory, Zeros
 from armpy_cl.device.launching import Launcher, check, flusher
-from armpy_cl.device.limits import launches_within
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
 from armpy_cl.sizes import is_fixed
@@ -69,19 +68,23 @@ class KernelWorkload(Workload):
 
     def run(self) -> None:
         queue = self._queue
-        if not queue.workloads:
-            queue.begin()
-        queue.workloads += 1
         if self._is_stale:
             self._set_sizes()
-        for enqueue in self._enqueuers:
-            if status := enqueue():
-                return self._refused(status)
+        queue.workloads += 1
+        if queue.workloads == 1:
+            queue.begin(self._enqueue)
+        else:
+            self._enqueue()
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         if self._is_stale:
             self._set_sizes()
         return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
+
+    def _enqueue(self) -> None:
+        for enqueue in self._enqueuers:
+            if status := enqueue():
+                return self._refused(status)
 
     def _set_sizes(self) -> None:
         if not self._resizers:
@@ -126,7 +129,7 @@ def _grow(launcher: Launcher, place: int, memory: Growing, sizes: Sizes) -> None
 
 
 def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> list[Compiled]:
-    launches = launches_within(device.hardware, node, target)
+    launches = device.launches(node, target)
     programs = [device.program(launch) for launch in launches]
     for launch, program in zip(launches, programs, strict=True):
         # A kernel that needs many registers may allow smaller groups than the device does.

@@ -134,6 +134,7 @@ def plan(region: Region, target: Target, size: int) -> list[Launch]:
 def _transformed(matrix: Matrix, weights: Array) -> Array:
     """[place in tile, in, out], from [out, 3, 3, in]."""
     outputs, _, _, channels = weights.shape
-    by_tap = weights.transpose(1, 2, 3, 0).reshape(9, -1)
-    transformed: Array = np.kron(matrix, matrix).astype(np.float32) @ by_tap
-    return transformed.reshape(-1, channels, outputs)
+    # In small products: a large one would leave BLAS's threads spinning on the cores that the run needs.
+    by_channel = np.ascontiguousarray(weights.reshape(outputs, 9, channels).T)
+    transformed: Array = np.kron(matrix, matrix).astype(np.float32) @ by_channel
+    return transformed.swapaxes(0, 1)
