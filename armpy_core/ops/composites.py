@@ -127,8 +127,11 @@ def _attention_steps(
     return _weighted(b, _scores(b, q, k, mask, scale), v, nan_as_zero)
 
 
-def _scores(b: GraphBuilder, q: Tensor, k: Tensor, mask: tuple[Tensor, ...], scale: float) -> Tensor:
-    scores = b.mul(b.matmul(q, b.transpose(k, perm=[*range(k.ndim - 2), -1, -2])), scale)
+def _scores(
+    b: GraphBuilder, q: Tensor, k: Tensor, mask: tuple[Tensor, ...], scale: float, cap: float = 0
+) -> Tensor:
+    product = b.matmul(q, b.transpose(k, perm=[*range(k.ndim - 2), -1, -2]))
+    scores = b.mul(b.tanh(b.mul(product, scale / cap)), cap) if cap else b.mul(product, scale)
     return b.add(scores, *mask) if mask else scores
 
 
@@ -154,9 +157,11 @@ def _attention(
 
 
 @_in_float32
-def _selective_attention_steps(b: GraphBuilder, *inputs: Tensor, scale: float, nan_as_zero: bool) -> Tensor:
+def _selective_attention_steps(
+    b: GraphBuilder, *inputs: Tensor, scale: float, cap: float, nan_as_zero: bool
+) -> Tensor:
     q, k, v, keep, fill = inputs[:5]
-    return _weighted(b, b.where(keep, _scores(b, q, k, inputs[5:], scale), fill), v, nan_as_zero)
+    return _weighted(b, b.where(keep, _scores(b, q, k, inputs[5:], scale, cap), fill), v, nan_as_zero)
 
 
 @define("selective_attention", decompose=_selective_attention_steps, since=2)
@@ -168,15 +173,18 @@ def _selective_attention(
     fill: TensorInfo,
     *mask: TensorInfo,
     scale: float,
+    cap: float = 0.0,
     nan_as_zero: bool = False,
 ) -> Inferred:
     """As `attention`, of the scores `where(keep, q @ k.mT * scale + mask, fill)`. No mask could stand for
-    that: it would let a NaN through, and weigh the keys of a row that keeps none unequally.
+    that: it would let a NaN through, and weigh the keys of a row that keeps none unequally. A `cap`
+    other than 0 first turns each scaled product `s` into `cap * tanh(s / cap)`.
     """
     _attention(q, k, v, fill, scale=scale)
     scores = (*q.shape[:-1], k.shape[-2])
     require(keep.dtype == np.bool_ and broadcast_shapes(scores, keep.shape) == scores, "keep does not fit")
-    return _attention(q, k, v, *mask, scale=scale, nan_as_zero=nan_as_zero)
+    output, attrs = _attention(q, k, v, *mask, scale=scale, nan_as_zero=nan_as_zero)
+    return output, {**attrs, "cap": float(cap)}
 
 
 def _require_fit(quantization: Quantization | None, stored: TensorInfo) -> None:

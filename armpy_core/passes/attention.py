@@ -11,7 +11,7 @@ from armpy_core.passes.composites import with_scalar
 from armpy_core.passes.rewriter import Rewriter, either_order, rule, scalar
 
 _MOST_STEPS = 12
-_STEPS = ("matmul", "reshape", "cast", "mul", "div", "add", "sub", "where", "maximum")
+_STEPS = ("matmul", "reshape", "cast", "mul", "div", "add", "sub", "where", "maximum", "tanh")
 
 
 class _Scores(NamedTuple):
@@ -19,12 +19,14 @@ class _Scores(NamedTuple):
 
     The terms broadcast to `shape`, which differs from that of the product only in its leading axes.
     `gain` is a constant that is the same for all keys, so that the queries can take it.
+    With a `cap`, the term before the mask is `cap * tanh(product * gain * scale)`.
     """
 
     product: Node
     shape: Shape
     scale: float = 1
     gain: Tensor | None = None
+    cap: float = 0
     mask: Tensor | None = None
     keep: Tensor | None = None
     fill: Tensor | None = None
@@ -44,6 +46,9 @@ def _scores(b: Rewriter, tensor: Tensor, steps: int = _MOST_STEPS) -> _Scores | 
     if node.op == "cast":
         scores = _scores(b, node.inputs[0], steps - 1) if _casts(node, "float16", "float32") else None
         return scores and scores.with_values(lambda x: b.cast(x, dtype=tensor.dtype))
+    if node.op == "tanh":
+        scores = _scores(b, node.inputs[0], steps - 1)
+        return scores._replace(cap=1) if scores and not (scores.cap or scores.mask or scores.keep) else None
     for x, other in [node.inputs] if node.op in ("sub", "div") else either_order(node.inputs[-2:]):
         if x.shape == tensor.shape and (scores := _scores(b, x, steps - 1)):
             return _after(b, node, x, scores, _moved(b, other, tensor.shape, scores.shape))
@@ -90,6 +95,9 @@ def _scaled(b: Rewriter, scores: _Scores, op: str, constant: Tensor) -> _Scores 
     if not np.isfinite(factors).all():
         return None
     scores = scores.with_values(lambda x: b.apply(op, x, constant))
+    if scores.cap:
+        cap = scores.cap * factors.item() if factors.size == 1 else 0
+        return scores._replace(cap=cap) if cap else None
     if factors.size == 1:
         return scores._replace(scale=scores.scale * factors.item())
     # The scale takes the magnitude, so that float16 queries cannot overflow.
@@ -190,6 +198,12 @@ def _weighted(b: Rewriter, weights: Tensor, v: Tensor) -> Tensor | None:
     )
     if not (_serves(keys, product_axes) and _serves(v, weight_axes)):
         return None
+    if scores.cap:
+        # A step of decoding has no scores to speak of, and would leave most of a kernel's lanes idle.
+        if same_size(q.shape[-2], 1):
+            return None
+        if not scores.keep:
+            scores = scores._replace(keep=b.constant(True), fill=b.constant(0, dtype))
     masks = [x for x in (scores.keep, scores.fill, scores.mask) if x]
     # The builder would take an attention of constants apart again, and this rule join it, without end.
     if all(x.is_constant for x in (q, keys, v, *masks)):
@@ -204,7 +218,8 @@ def _weighted(b: Rewriter, weights: Tensor, v: Tensor) -> Tensor | None:
     q, k = for_each_head(q, product_axes), for_each_head(k, product_axes)
     q = b.mul(q, b.cast(scores.gain, dtype=dtype)) if scores.gain else q
     op, scale = "selective_attention" if scores.keep else "attention", scores.scale * q_scale * k_scale
-    y = b.apply(op, q, k, for_each_head(v, weight_axes), *masks, scale=scale, nan_as_zero=nan_as_zero)
+    attrs = {"scale": scale * scores.cap, "cap": scores.cap} if scores.cap else {"scale": scale}
+    y = b.apply(op, q, k, for_each_head(v, weight_axes), *masks, **attrs, nan_as_zero=nan_as_zero)
     return b.cast(b.reshape(y, shape=(*weight_axes, *y.shape[-2:])), dtype=v.dtype)
 
 

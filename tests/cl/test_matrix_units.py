@@ -148,3 +148,11 @@ def test_attention(mask, precision, tolerance, rank, normal, monkeypatch, source
     y = b.attention(*(b.input(name, x.shape) for name, x in feeds.items()), scale=0.25)
     assert_as_ref(b, y, feeds, tolerance, precision)
     assert sources_used[-1].template == "attention_mma"
+
+
+def test_capped_attention(normal, sources_used):
+    b, feeds = armpy.GraphBuilder(), {name: normal(1, 37, 16) for name in "qkv"}
+    terms = b.constant(normal(37) < 1), b.constant(-9, np.float32)
+    heads = (b.input(name, x.shape) for name, x in feeds.items())
+    assert_as_ref(b, b.selective_attention(*heads, *terms, scale=0.5, cap=1.5), feeds, 3e-3)
+    assert sources_used[-1].template == "attention_mma"

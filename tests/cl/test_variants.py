@@ -196,10 +196,13 @@ def test_causal_attention_of_symbolic_lengths(variant, run_as, heads, launched):
     assert sum(launch.variant == variant for launch in launched) < len(lengths)
 
 
+@pytest.mark.parametrize("cap", [0, 0.7])
 @pytest.mark.parametrize("variant", ATTENTIONS)
-def test_attention_that_selects_its_scores(variant, run_as, heads, normal):
+def test_attention_that_selects_its_scores(variant, cap, run_as, heads, normal):
     feed = heads(18, 11) | {"keep": normal(18, 11) > 0, "fill": normal(1, 11)}
-    run_as(variant, attention(feed, "selective_attention"), feed, wanted=lambda piece: piece.chunk == 4)
+    run_as(
+        variant, attention(feed, "selective_attention", cap=cap), feed, wanted=lambda piece: piece.chunk == 4
+    )
 
 
 @pytest.mark.parametrize("variant", ATTENTIONS)

@@ -63,6 +63,7 @@ FORMS = {
     "clamped": scored(lambda s, keep: torch.max(s + ~keep * LOWEST + ~keep * LOWEST, torch.tensor(LOWEST))),
     "less its maximum": scored(lambda s, keep: (x := s + ~keep * LOWEST) - x.amax(-1, keepdim=True)),
     "scaled for each head": scored(lambda s, keep: s.masked_fill(~keep, -9) * BIAS[:, :1, :1]),
+    "capped": scored(lambda s, keep: (2 * torch.tanh(s / 2)).masked_fill(~keep, -1e9) * 0.5),
     "shared keys": lambda q, k, v, keep: FORMS["filled"](q, k[:, :1], v[:, :1], keep),
     "channels first": with_channels_first,
     "sdpa of booleans": lambda q, k, v, keep: sdpa(q, k, v, keep | ~CAUSAL),
@@ -151,6 +152,7 @@ FAMILIES = {
     "gpt_neo": {"attention_types": [[["local"], 1]], "window_size": 3},
     "llama": GROUPED,
     "mistral": GROUPED | {"sliding_window": 3},
+    "gemma2": GROUPED | {"attn_logit_softcapping": 0.001},
     "falcon": {},
     "bloom": {},
     "mpnet": NARROW,
@@ -163,7 +165,7 @@ FAMILIES = {
     "openai-gpt": {},
     "xglm": {"ffn_dim": 8},
 }
-ONLY_EAGER = {"gpt_neo", "bloom", "mpnet", "deberta", "deberta-v2", "openai-gpt", "xglm"}
+ONLY_EAGER = {"gpt_neo", "bloom", "mpnet", "deberta", "deberta-v2", "openai-gpt", "xglm", "gemma2"}
 # Padded at the start, so that in a causal model the first two queries keep no key.
 TOKENS = {
     "ids": np.arange(2, 2 + BATCH * LENGTH).reshape(BATCH, LENGTH),
@@ -200,9 +202,3 @@ def test_transformers(family, implementation, exporter, tmp_path):
     module = language_model(family, implementation, FAMILIES[family])
     count = 3 if family in ("bart", "whisper") else 1
     assert_recovered(export(module, TOKENS, exporter, tmp_path / "model.onnx"), TOKENS, count)
-
-
-@pytest.mark.sweep
-def test_capped_scores_stay_in_pieces(tmp_path):
-    module = language_model("gemma2", "eager", GROUPED)
-    assert_recovered(export(module, TOKENS, "torchscript", tmp_path / "model.onnx"), TOKENS, 0, left=1)

@@ -145,6 +145,12 @@ scored("scaled for each key", "matmul mul softmax matmul", lambda b, s: b.mul(s,
 scored("divided by zero", "matmul div softmax matmul", lambda b, s: b.div(s, VISIBLE[:, 1:2]))
 scored("masked by a product", SELECTIVE, lambda b, s: b.mul(VISIBLE, b.add(s, 1)))
 scored("nearly masked by a product", "matmul mul softmax matmul", lambda b, s: b.mul(s, 2 * VISIBLE))
+scored("capped", SELECTIVE, lambda b, s: b.add(b.mul(b.tanh(b.div(s, 3)), -2), VISIBLE))
+scored("masked, then capped", "matmul add tanh softmax matmul", lambda b, s: b.tanh(b.add(s, VISIBLE)))
+scored("capped twice", "matmul tanh tanh softmax matmul", lambda b, s: b.tanh(b.tanh(s)))
+scored(
+    "capped for each head", "matmul tanh mul softmax matmul", lambda b, s: b.mul(b.tanh(s), weights(4, 1, 1))
+)
 scored("kept finite", FUSED, lambda b, s: b.maximum(b.add(s, HIDDEN), LOWEST))
 scored("clamped", "matmul add maximum softmax matmul", lambda b, s: b.maximum(b.add(s, HIDDEN), -1))
 scored("less the largest score", FUSED, lambda b, s: b.sub(s, b.reduce_max(s, axes=[3])))

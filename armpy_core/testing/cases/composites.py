@@ -104,6 +104,8 @@ def _attentions() -> Iterator[Case]:
     for dtype in FLOATS:
         x, by_key = Data((2, 2, 70, 16), dtype), (2, 1, 1, 70)
         yield single("selective_attention", x, x, x, Data(by_key, "bool"), Data(by_key, dtype), scale=0.25)
+        terms = Data(by_key, "bool"), Data((), dtype), Data((70, 70), dtype)
+        yield single("selective_attention", x, x, x, *terms, label="capped", scale=0.5, cap=1.5)
 
 
 def _quantizations() -> Iterator[Case]:

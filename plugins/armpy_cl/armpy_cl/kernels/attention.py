@@ -91,6 +91,7 @@ def _kernel(
     mask_lanes: int = 1,
     shares: bool = False,
     copies: CType | None = None,
+    score_lanes: int = 1,
 ) -> tuple[Kernel, dict[str, Any]]:
     """With the functions and the settings that all the templates have.
 
@@ -102,7 +103,10 @@ def _kernel(
     (heads, queries, keys), (depth, value_depth) = problem.sizes, problem.depths
     kernel = Kernel(region)
     kernel.sizes(queries=queries, keys=keys)
-    kernel.scalar(np.array(node.attrs["scale"], np.float32), "scale")
+    cap = node.attrs.get("cap")
+    kernel.scalar(np.array(node.attrs["scale"] / (cap or 1), np.float32), "scale")
+    if cap:
+        kernel.scalar(np.array(cap, np.float32), "cap")
     copied = []
     for name, x in (("query", q), ("key", k), ("value_at", v)):
         by_row = {"z": heads, "row": x.shape[-2], "d": x.shape[-1]}
@@ -127,6 +131,7 @@ def _kernel(
         "value_depth": value_depth,
         "mask": mask_kind,
         "selects": selects,
+        "tanh": kernel.helper("tanh", ctype(np.float32, score_lanes)) if cap else "",
         "copied": tuple(copied),
         "nan_as_zero": node.attrs["nan_as_zero"],
     }
@@ -134,8 +139,8 @@ def _kernel(
 
 
 def _plan_in_vectors(problem: Attention, target: Target, _: Untunable) -> list[Launch]:
-    (kernel, settings), (heads, queries, _keys) = _kernel(problem, 1, 1), problem.sizes
     t = ctype(np.float32, target.vector_bytes // 4)
+    (kernel, settings), (heads, queries, _keys) = _kernel(problem, 1, 1, score_lanes=t.lanes), problem.sizes
     kernel.helper("exp", t)
     return [
         kernel.launch("attention_cpu", (ceil_div(queries, 2 * t.lanes), heads), t=t, vectors=2, **settings)
