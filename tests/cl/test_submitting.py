@@ -3,7 +3,9 @@
 import numpy as np
 import pyopencl as cl
 import pytest
+from armpy_cl.device import launching
 from armpy_cl.device.hardware import open_hardware
+from armpy_cl.device.network import ClDevice
 from armpy_cl.device.workload import KernelWorkload
 
 import armpy_core as armpy
@@ -11,8 +13,10 @@ import armpy_core as armpy
 
 @pytest.fixture
 def gates(monkeypatch):
-    made, make = [], cl.UserEvent
-    monkeypatch.setattr(open_hardware(None, None), "submits_in_caller", True)
+    made, make, hardware = [], cl.UserEvent, open_hardware(None, None)
+    assert hardware.compiler  # It is kept, and so must be made before the watchdog is changed.
+    monkeypatch.setattr(hardware, "submits_in_caller", True)
+    monkeypatch.setattr(hardware, "has_watchdog", False)
     monkeypatch.setattr(cl, "UserEvent", lambda context: made.append(make(context)) or made[-1])
     return made
 
@@ -42,3 +46,29 @@ def test_a_failure_behind_the_gate_opens_it(gates, normal, monkeypatch):
             net.run({"x": x})
         assert [gate.command_execution_status for gate in gates] == [cl.command_execution_status.COMPLETE]
         np.testing.assert_allclose(net.run({"x": x})["y"], x + 60, rtol=1e-5)
+
+
+def test_there_is_no_gate_where_a_workload_may_flush(gates, normal, monkeypatch):
+    monkeypatch.setattr(open_hardware(None, None), "has_watchdog", True)
+    with load_layers(60) as net:
+        for x in normal(2, 3, 8):
+            net.run({"x": x})
+    assert not gates
+
+
+def test_a_refused_launch_is_replaced_after_the_gate_opens(gates, normal, monkeypatch):
+    refusals, statuses, enqueue, constant = [], [], launching._enqueue, ClDevice.constant
+
+    def watched(self, x):
+        statuses.extend(gate.command_execution_status for gate in gates)
+        return constant(self, x)
+
+    monkeypatch.setattr(launching, "_enqueue", lambda *args: refusals.pop() if refusals else enqueue(*args))
+    monkeypatch.setattr(ClDevice, "constant", watched)
+    x = normal(3, 8)
+    with load_layers(60) as net:
+        net.run({"x": x})
+        refusals.append(int(cl.status_code.OUT_OF_RESOURCES))
+        with pytest.warns(armpy.FallbackWarning, match="could not be launched"):
+            np.testing.assert_allclose(net.run({"x": x})["y"], x + 60, rtol=1e-5)
+    assert set(statuses) == {cl.command_execution_status.COMPLETE}

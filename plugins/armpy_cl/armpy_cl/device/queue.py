@@ -107,18 +107,20 @@ class Queue(Allocator):
             cl.enqueue_copy(self.queue, block, handle, byte_count=nbytes, dst_offset=offset)
         )
 
-    def begin(self, first_workload: Callable[[], None]) -> None:
+    def begin(self, first_workload: Callable[[], int]) -> int:
         """If many are likely to follow, the driver's own thread is to submit them.
 
         That thread takes over from a launch that has had to wait, and goes on for as long as it is behind.
         """
-        # Taking a loan may wait for the queue.
-        if self._earlier_workloads < _WORTH_A_THREAD or self._loans or not self.hardware.submits_in_caller:
+        hardware = self.hardware
+        # Taking a loan may wait for what the gate holds up, and so may the flushes that a watchdog needs.
+        may_wait = self._loans or hardware.has_watchdog
+        if self._earlier_workloads < _WORTH_A_THREAD or may_wait or not hardware.submits_in_caller:
             return first_workload()
-        gate = cl.UserEvent(self.hardware.context)
+        gate = cl.UserEvent(hardware.context)
         try:
             cl.enqueue_barrier(self.queue, [gate])
-            first_workload()
+            return first_workload()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
 

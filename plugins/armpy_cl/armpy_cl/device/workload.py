@@ -71,20 +71,19 @@ class KernelWorkload(Workload):
         if self._is_stale:
             self._set_sizes()
         queue.workloads += 1
-        if queue.workloads == 1:
-            queue.begin(self._enqueue)
-        else:
-            self._enqueue()
+        if status := queue.begin(self._enqueue) if queue.workloads == 1 else self._enqueue():
+            self._refused(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         if self._is_stale:
             self._set_sizes()
         return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
 
-    def _enqueue(self) -> None:
+    def _enqueue(self) -> int:
         for enqueue in self._enqueuers:
             if status := enqueue():
-                return self._refused(status)
+                return status
+        return 0
 
     def _set_sizes(self) -> None:
         if not self._resizers:
