@@ -204,8 +204,9 @@ class ClDevice(Device):
             data = np.ascontiguousarray(value, dtype)
             # With COPY_HOST_PTR, NVIDIA's driver keeps a copy on the host until a kernel first reads it.
             buffer = cl.Buffer(hardware.context, flags.READ_ONLY, data.nbytes)
-            cl.enqueue_copy(self._uploads, buffer, data)
-            self._uploads.finish()
+            queue = self._uploads  # From Python 3.12 on, threads that are first at once each make one.
+            cl.enqueue_copy(queue, buffer, data)
+            queue.finish()
             return buffer
         # A CPU driver works in this memory, so the one copy that arranges the value is the only one.
         data = _aligned(value, dtype, hardware.alignment)
