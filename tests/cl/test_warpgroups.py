@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from armpy_cl.device import nvidia
+from armpy_cl.device import nvidia, sources
 from armpy_cl.device.network import ClDevice
 from armpy_cl.kernels import product_gpu
 from armpy_cl.kernels.gpu_tiles import Method
@@ -93,3 +93,8 @@ def test_attention_on_matrix_units(rank, depths, is_masked, normal, monkeypatch,
 def test_the_instructions_are_opened_for_their_own_target():
     ptx = b".target sm_90, texmode_independent\n\t// inline asm\n\ttrap; // on Hopper: wgmma.fence;\n"
     assert nvidia.for_hopper(ptx) == b".target sm_90a, texmode_independent\n\t// inline asm\n\twgmma.fence;\n"
+
+
+def test_the_template_has_the_comment_that_is_opened():
+    text = sources._environment().get_template("warpgroups.cl.j2").module.common()
+    assert f'#define HOPPER "{nvidia.ON_HOPPER}"' in text

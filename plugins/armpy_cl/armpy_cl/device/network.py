@@ -53,6 +53,7 @@ class ClDevice(Device):
         self.cores = limited(hardware, thread_limit)  # What queues run on: the whole device, or a part of it.
         # The nodes of plans that have no workloads yet. The first kernel to be built takes theirs along.
         self._unbuilt: weakref.WeakKeyDictionary[Node, None] = weakref.WeakKeyDictionary()
+        # No launch may lead back to its node, which would then never leave.
         self._planned: weakref.WeakKeyDictionary[Node, list[Launch]] = weakref.WeakKeyDictionary()
         self._has_unpacked = False
         self._packers = min(usable_cores(), thread_limit or _MOST_PACKERS, _MOST_PACKERS)
@@ -102,7 +103,7 @@ class ClDevice(Device):
             if reason := self._unbuildable.get(launch.source):
                 raise BackendError(reason)
             try:
-                batch = programs.find(name, self) or self._build_with_upcoming(launch)
+                batch = programs.find(name, self) or self._build_ahead(launch)
             except BackendError as error:
                 if isinstance(error.__cause__, BuildError):
                     self._unbuildable[launch.source] = str(error)
@@ -147,7 +148,7 @@ class ClDevice(Device):
     def _name_of(self, source: Source) -> str:
         return sources.name_of(source.template, source, self.hardware.compiler_of(source, self.target))
 
-    def _build_with_upcoming(self, wanted: Launch) -> Batch:
+    def _build_ahead(self, wanted: Launch) -> Batch:
         nodes, programs = _nodes_of(self._unbuilt), self.hardware.programs
         launches = [wanted, *self._plan_ahead(nodes)]
         names = {source: self._name_of(source) for source in dict.fromkeys(each.source for each in launches)}
@@ -177,7 +178,7 @@ class ClDevice(Device):
         return launches
 
     def _pack(self, launches: Iterable[Launch], threads: int = 1) -> None:
-        """The largest first, and alone: a weight is held twice while it is packed."""
+        """The heavy ones first, and alone: each is held twice meanwhile. Light ones wait for their turn."""
         buffers = [x for launch in launches for x in launch.buffers]
         weights = [x for x in buffers if isinstance(x, Packed) or (isinstance(x, Tensor) and x.is_constant)]
         weights.sort(key=_nbytes, reverse=True)
