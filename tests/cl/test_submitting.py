@@ -56,6 +56,18 @@ def test_there_is_no_gate_where_a_workload_may_flush(gates, normal, monkeypatch)
     assert not gates
 
 
+def test_there_is_no_gate_before_a_launch_in_rounds(gates, normal):
+    b, feeds = armpy.GraphBuilder(), {"i": np.arange(9000) % 3, "updates": normal(9000, 8)}
+    places, updates = (b.input(name, x.shape, x.dtype) for name, x in feeds.items())
+    y = b.scatter(b.constant(normal(3, 8)), places, updates, combine="replace")
+    for _ in range(60):
+        y = b.softmax(y)
+    with armpy.load(b.build({"y": y}), ["cl"], {"cl": {"chains": False, "schedule": "gpu"}}) as net:
+        net.run(feeds)
+        net.run(feeds)
+    assert not gates
+
+
 def test_a_refused_launch_is_replaced_after_the_gate_opens(gates, normal, monkeypatch):
     refusals, statuses, enqueue, constant = [], [], launching._enqueue, ClDevice.constant
 

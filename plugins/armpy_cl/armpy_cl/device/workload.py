@@ -71,7 +71,9 @@ class KernelWorkload(Workload):
         if self._is_stale:
             self._set_sizes()
         queue.workloads += 1
-        if status := queue.begin(self._enqueue) if queue.workloads == 1 else self._enqueue():
+        # A driver may hold only so many commands, and a recurrent layer has one for each step.
+        begins = queue.workloads == 1 and not any(each.is_repeated for each in self._launchers)
+        if status := queue.begin(self._enqueue) if begins else self._enqueue():
             self._refused(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
