@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from armpy_cl.device import cores, network
+from armpy_cl.device import host_cores, network
 from onnx import helper
 from onnx_reader.oracle import assert_close, model_of, noise
 
@@ -53,8 +53,8 @@ def test_each_weight_is_packed_once_and_within_the_thread_limit(thread_limit, mo
 
 def test_shared_work_ends_at_a_failure_and_leaves_no_thread():
     done, before = [], threading.active_count()
-    cores.try_each(lambda n: done.append(1 // (n - 3)), range(10), 1)
+    host_cores.try_each(lambda n: done.append(1 // (n - 3)), range(10), 1)
     assert len(done) == 3
-    cores.try_each(done.append, range(100), 4)
+    host_cores.try_each(done.append, range(100), 4)
     assert sorted(done[3:]) == list(range(100))
     assert threading.active_count() == before

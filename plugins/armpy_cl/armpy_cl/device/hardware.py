@@ -18,7 +18,6 @@ import pyopencl as cl
 from armpy_cl.codegen.kernel import Source
 from armpy_cl.device import drivers, nvidia, pocl, sources
 from armpy_cl.device.compiling import BuildError
-from armpy_cl.device.cores import usable_cores
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch, Programs
 from armpy_cl.profiles import PROFILES, profile_of
@@ -55,8 +54,6 @@ class Hardware:
         # Such a GPU is idle until a flush, and its watchdog times all that one flush sends.
         self.waits_for_flush = not self.is_cpu and not nvidia.drives(device)
         self.has_watchdog = self.waits_for_flush or (not self.is_cpu and bool(device.kernel_exec_timeout_nv))
-        # Its driver submits launches in the caller's thread, though its own thread is quicker at that.
-        self.submits_in_caller = nvidia.drives(device) and usable_cores() > 2
         self.most_argument_bytes: int = device.max_parameter_size
         self.programs = Programs(device, context)
         self._has_sdot: bool | None = None

@@ -91,8 +91,8 @@ class Launcher:
         self._numbers_place = len(buffers)
         if numbers:
             check(self._setter_of(self._numbers)())
-        self.is_repeated = not same_size(rounds, 1)
-        first, *others = (*groups, 1) if self.is_repeated else groups
+        self._is_repeated = not same_size(rounds, 1)
+        first, *others = (*groups, 1) if self._is_repeated else groups
         sizes = c_size_t * (1 + len(others))
         self._extents, self._rounds_wanted = (first * group_size, *others), rounds
         self._rounds, self._offset = typical_size(rounds), sizes()
@@ -103,7 +103,7 @@ class Launcher:
         self._launch = (
             self._kernel,
             1 + len(others),
-            self._offset if self.is_repeated else None,
+            self._offset if self._is_repeated else None,
             *ranges,
             0,
             None,
@@ -146,7 +146,7 @@ class Launcher:
         It `flushes` after each round.
         """
         enqueue = partial(_enqueue, queue, *self._launch, None)
-        if self.is_repeated:
+        if self._is_repeated:
             flush = flusher(queue) if flushes else int
             return lambda: self._rounds and max((enqueue() or flush() for _ in self._each_round()), key=abs)
         if not same_size(self._slices_wanted, 1):

@@ -16,8 +16,8 @@ import pyopencl as cl
 from armpy_cl.codegen.kernel import Image, Launch, Packed, Source
 from armpy_cl.device import drivers, features, sources
 from armpy_cl.device.compiling import BuildError
-from armpy_cl.device.cores import try_each, usable_cores
 from armpy_cl.device.hardware import PAGE, Hardware
+from armpy_cl.device.host_cores import try_each, usable_cores
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.limits import launches_within
 from armpy_cl.device.programs import Batch

@@ -20,7 +20,7 @@ import pyopencl as cl
 
 from armpy_cl.device import batches, folders, nvidia, pocl
 from armpy_cl.device.compiling import Builder, BuildError
-from armpy_cl.device.cores import usable_cores
+from armpy_cl.device.host_cores import usable_cores
 from armpy_cl.device.launching import LIBRARY_PATH
 from armpy_core import BackendError
 from armpy_core.backend import Device

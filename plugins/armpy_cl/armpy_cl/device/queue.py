@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _ROOMY_BYTES = 1 << 20
 _LAUNCHES_PER_FLUSH = 16
-_WORTH_A_THREAD = 48  # Workloads between two waits.
 _STAGING = -1  # The number of the scratch buffer for transfers.
 _COPYING_GROUP = 32
 
@@ -38,8 +37,7 @@ class Queue(Allocator):
         # Launches are aimed at this, so they follow when a failed queue is replaced.
         self.pointer = c_void_p(self.queue.int_ptr)
         self._transfers: list[cl.Event] = []
-        self.workloads = 0  # That were queued since the last `finish`. They count themselves.
-        self._earlier_workloads = 0
+        self.has_kernels = False  # Since the last `finish`. Workloads set it.
         self.alike = Alike()
         self._launches = 0
         self._in_host_memory: dict[cl.Buffer, Array] = {}
@@ -84,7 +82,7 @@ class Queue(Allocator):
         if self._loans and self._needs_kernel(handle):
             self.write(staging := self.scratch(_STAGING, array.nbytes), array)
             return self._copy_by_kernel(staging, handle, 0, array.nbytes)
-        if not (self.workloads or self._transfers) and handle in self._in_host_memory:
+        if not (self.has_kernels or self._transfers) and handle in self._in_host_memory:
             self._as(array, handle)[...] = array
         else:
             # pyopencl waits for a transfer whose event is dropped.
@@ -107,29 +105,12 @@ class Queue(Allocator):
             cl.enqueue_copy(self.queue, block, handle, byte_count=nbytes, dst_offset=offset)
         )
 
-    def begin(self, first_workload: Callable[[], int]) -> int:
-        """If many are likely to follow, the driver's own thread is to submit them.
-
-        That thread takes over from a launch that has had to wait, and goes on for as long as it is behind.
-        """
-        hardware = self.hardware
-        # Taking a loan may wait for what the gate holds up, and so may the flushes that a watchdog needs.
-        may_wait = self._loans or hardware.has_watchdog
-        if self._earlier_workloads < _WORTH_A_THREAD or may_wait or not hardware.submits_in_caller:
-            return first_workload()
-        gate = cl.UserEvent(hardware.context)
-        try:
-            cl.enqueue_barrier(self.queue, [gate])
-            return first_workload()
-        finally:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-
     def finish(self) -> None:
         """A driver may end commands with an error, and yet say that the queue has finished well.
 
         Kernels have no events, which would slow each launch. A marker has one, and fails with any of them.
         """
-        if not (self.workloads or self._transfers or self._taken):
+        if not (self.has_kernels or self._transfers or self._taken):
             return
         events, self._transfers = self._transfers, []
         try:
@@ -137,7 +118,7 @@ class Queue(Allocator):
                 events.append(cl.enqueue_marker(self.queue))
             finally:
                 self._wait()
-            self._earlier_workloads, self.workloads = self.workloads or self._earlier_workloads, 0
+            self.has_kernels = False
             for event in events:
                 check(min(event.command_execution_status, 0))
         except (cl.Error, BackendError) as error:

@@ -67,25 +67,17 @@ class KernelWorkload(Workload):
         self._sizes, self._is_stale = sizes, True
 
     def run(self) -> None:
-        queue = self._queue
         if self._is_stale:
             self._set_sizes()
-        queue.workloads += 1
-        # A driver may hold only so many commands, and a recurrent layer has one for each step.
-        begins = queue.workloads == 1 and not any(each.is_repeated for each in self._launchers)
-        if status := queue.begin(self._enqueue) if begins else self._enqueue():
-            self._refused(status)
+        self._queue.has_kernels = True
+        for enqueue in self._enqueuers:
+            if status := enqueue():
+                return self._refused(status)
 
     def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
         if self._is_stale:
             self._set_sizes()
         return [event for launcher in self._launchers for event in launcher.enqueue_with_events(queue)]
-
-    def _enqueue(self) -> int:
-        for enqueue in self._enqueuers:
-            if status := enqueue():
-                return status
-        return 0
 
     def _set_sizes(self) -> None:
         if not self._resizers:
