@@ -88,7 +88,6 @@ def _group_query_attention(
     refuse_any(**{"a cache that gets no new keys": length and not k.shape[2]})
     require(k.shape[2] == v.shape[2] == length, "each query needs a new key and value")
     require(length <= capacity, "the total length is less than that of the new tokens")
-    b.check_indices(last_positions, 0, capacity)
     if do_rotary and cosines and total > cosines.shape[0]:
         raise InputError(f"the model takes at most {cosines.shape[0]} positions, not {typical_size(total)}")
     if earlier + length < total:
@@ -100,6 +99,8 @@ def _group_query_attention(
         )
     # In a first prompt, a shorter sequence is padded at its end, so all start at 0.
     appends = capacity == earlier + length and (not earlier or b.guess(last_positions, capacity - 1))
+    if not (appends and earlier):  # A guess is checked already, and each check reads from the device.
+        b.check_indices(last_positions, 0, capacity)
     starts = b.constant([earlier]) if appends else b.maximum(b.sub(b.add(last_positions, 1), length), 0)
     places = consecutive(b, starts, length)
     if do_rotary and cosines and sines:
