@@ -24,7 +24,8 @@ _OPTIONS = ("device", "context", "schedule", "profile", "without", *_SWITCHES, "
 
 def open_device(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
     if unknown := [name for name in options if name not in _OPTIONS]:
-        raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {', '.join(_OPTIONS)} and decline")
+        known = f"{', '.join(_OPTIONS)}, thread_limit and decline"
+        raise InputError(f"backend 'cl' has no option {unknown[0]!r}, only {known}")
     context, schedule = options.get("context"), options.get("schedule")
     tuning = options.get("tuning", True)
     if context is not None and (not isinstance(context, cl.Context) or "device" in options):
