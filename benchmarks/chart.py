@@ -12,7 +12,7 @@ from statistics import geometric_mean
 from networks import TITLES
 
 PRECISIONS = ("float32", "float16")
-LEFT, PANEL, UNIT, ROW, TOP = 200, 290, 150, 20, 56
+LEFT, GAP, UNIT, ROW, TOP = 200, 70, 150, 20, 56
 
 
 def ratio(cell: dict, side: str = "matrix_units") -> float:
@@ -28,11 +28,12 @@ def text(x: float, y: float, words: str, more: str = "") -> str:
 
 
 def chart(panels: dict[str, list[dict]]) -> str:
-    parts = []
+    parts, right = [], LEFT
     for place, (precision, cells) in enumerate(panels.items()):
         ratios = {title(cell): ratio(cell) for cell in cells}
         ratios |= {"Geometric mean": geometric_mean(ratios.values()), "Worst": max(ratios.values())}
-        left, bottom = LEFT + place * PANEL, TOP + ROW * len(ratios)
+        left, bottom = right, TOP + ROW * len(ratios)
+        right += round(UNIT * max(ratios["Worst"], 1)) + GAP
         parts.append(text(left, TOP - 4, precision, 'font-weight="bold"'))
         for row, (name, value) in enumerate(ratios.items(), 1):
             y, colour = TOP + ROW * row, "#2a7ab9" if value <= 1 else "#d98a2b"
@@ -45,9 +46,7 @@ def chart(panels: dict[str, list[dict]]) -> str:
         parts.append(f'<path d="M{left + UNIT} {TOP}V{bottom + 8}" stroke="#222" stroke-dasharray="4 3"/>')
     device = cells[0]["device"].partition(" (")[0]
     heading = f"armpy's time over torch.compile's in a CUDA graph, on an {device}. Shorter is quicker."
-    style = (
-        f'width="{LEFT + PANEL * len(panels)}" height="{bottom + 18}" font-family="sans-serif" font-size="13"'
-    )
+    style = f'width="{right}" height="{bottom + 18}" font-family="sans-serif" font-size="13"'
     head = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {style}>',
         '<rect width="100%" height="100%" fill="white"/>',
