@@ -27,3 +27,10 @@ def no_stand_in(request, monkeypatch):
     """Otherwise the state of the caches would decide which backend a test sees."""
     if not request.node.get_closest_marker("stand_in"):
         monkeypatch.setattr("armpy_core.runtime.stand_in.StandIn.of", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def no_traces_on_disk(request, monkeypatch):
+    """Otherwise an earlier test would decide whether a model is read and lowered."""
+    if not request.node.get_closest_marker("stored_traces"):
+        monkeypatch.setattr("armpy_core.readers.outlines._FEWEST_CALLS", float("inf"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import re
 import threading
@@ -16,6 +15,7 @@ import pluggy
 
 from armpy_core.backend import hooks
 from armpy_core.backend.contract import BackendInfo
+from armpy_core.backend.fingerprints import digest_of_files
 from armpy_core.errors import BackendError
 
 ENTRY_POINT_GROUP = "armpy"
@@ -63,8 +63,7 @@ class Plugin:
         if not (module and source.is_file()):
             return self.version
         paths = sorted(source.parent.rglob("*.py")) if module.__package__ else [source]
-        sources = hashlib.sha256(b"\0".join(path.read_bytes() for path in paths))
-        return f"{self.version}+{sources.hexdigest()[:16]}"
+        return f"{self.version}+{digest_of_files(paths)}"
 
 
 _registered: dict[str, Plugin] = {}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -35,6 +36,10 @@ def fingerprint(graph: Graph) -> str:
 def digest(value: object) -> str:
     """Of plain data, whatever the order of its dicts and sets."""
     return hashlib.sha256(spelled_out(value).encode("utf-8", "backslashreplace")).hexdigest()
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def spelled_out(value: object) -> str:

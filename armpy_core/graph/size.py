@@ -201,6 +201,31 @@ class SizeSpace:
             self._sizes[terms] = Size(self, terms, planned)
         return self._sizes[terms]  # type: ignore[return-value]
 
+    def unplanned_size(self, terms: Terms) -> Size:
+        """One whose unknowns come with `restore`, and whose value with `plan_for`."""
+        return self._sizes.setdefault(terms, Size(self, terms, 0))
+
+    def contents(self) -> tuple[Any, ...]:
+        """The arguments of `restore`."""
+        guards = {size: tuple(guard) for size, guard in self.guards.items()}
+        return [tuple(each) for each in self.unknowns], guards, self._solved
+
+    def restore(self, unknowns: list[Any], guards: dict[Size, Any], solved: dict[int, int]) -> None:
+        self.unknowns, self._solved = [_Unknown(*each) for each in unknowns], solved
+        self.guards = {size: _Guard(*guard) for size, guard in guards.items()}
+        self._numbers = {each[:2]: number for number, each in enumerate(self.unknowns)}
+
+    def plan_for(self, sizes: Sizes) -> bool:
+        """Make these the sizes that are being planned. False if a formula makes no sense at them."""
+        try:
+            values = [sizes[self._alone(number)] for number in range(len(self.unknowns))]
+        except Exception:
+            return False
+        self.unknowns = [x._replace(planned=value) for x, value in zip(self.unknowns, values, strict=True)]
+        for size in list(self._sizes.values()):
+            size._planned = sizes[size]
+        return True
+
     def solve(self) -> bool:
         """Use the equalities that guards demand to get rid of unknowns. If any went, lowering again gives
         equal sizes one formula, and pinned ones none.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,7 +23,17 @@ class Tensor:
     so a backend can keep packed weights in a `WeakKeyDictionary` keyed by it.
     """
 
-    __slots__ = ("__weakref__", "_load", "_size", "_value", "dtype", "info", "is_constant", "shape")
+    __slots__ = (
+        "__weakref__",
+        "_load",
+        "_recipe",
+        "_size",
+        "_value",
+        "dtype",
+        "info",
+        "is_constant",
+        "shape",
+    )
 
     def __init__(self, info: TensorInfo) -> None:
         self.info = info
@@ -32,6 +43,7 @@ class Tensor:
         self._size: int | None = None
         self._value: Array | None = None
         self._load: Callable[[], Array] | None = None
+        self._recipe: partial[Tensor] | None = None
 
     @property
     def ndim(self) -> int:
@@ -75,11 +87,16 @@ def constant(array: Array, quantization: Quantization | None = None) -> Tensor:
     return tensor
 
 
-def lazy_constant(info: TensorInfo, load: Callable[[], Array]) -> Tensor:
-    """A constant whose data `load` produces whenever it is wanted."""
+def lazy_constant(
+    info: TensorInfo, load: Callable[[], Array], recipe: partial[Tensor] | None = None
+) -> Tensor:
+    """A constant whose data `load` produces whenever it is wanted.
+
+    A stored trace holds its `recipe`, a storable function that gives this very tensor while it lives.
+    """
     if info.nbytes <= SMALL_BYTES:
         return constant(load(), info.quantization)
     tensor = Tensor(info)
     tensor.is_constant = True
-    tensor._load = load
+    tensor._load, tensor._recipe = load, recipe
     return tensor

@@ -160,7 +160,7 @@ class GraphBuilder:
             inputs = tuple(x if x.size else _filled(x.info, 0) for x in inputs)
         if all(x.is_constant for x in inputs) and not is_symbolic([info.shape, *attrs.values()]):
             if op.evaluate:
-                return fold(op, inputs, attrs, info)
+                return fold(op.name, inputs, attrs, info)
             if op.decompose:
                 return op.decompose(self, *inputs, **attrs)
         # Equal attributes are not enough for a pad: 0.0 equals -0.0.

@@ -1,35 +1,39 @@
 """Operators on constants give constants."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
 from armpy_core.graph import Array, Tensor, TensorInfo
+from armpy_core.graph.storable import storable
 from armpy_core.graph.tensor import SMALL_BYTES, constant, lazy_constant
-from armpy_core.ops.registry import Op
+from armpy_core.ops.registry import OPS
 
 # A lazy constant is computed anew for each use, which in a deep graph would take exponential time.
 _MOST_LAZY_STEPS = 24
 
-# The same recipe gives the same tensor while anything holds it, so plans share their weights.
+# The same work gives the same tensor while anything holds it, so plans share their weights.
 _folded: WeakValueDictionary[tuple[Any, ...], Tensor] = WeakValueDictionary()
 _lazy_steps: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
 
 
-def fold(op: Op, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any], info: TensorInfo) -> Tensor:
-    """The result of a cheap primitive on constants. A large one is computed only when it is read."""
+@storable
+def fold(op: str, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any], info: TensorInfo) -> Tensor:
+    """The result of a cheap primitive or a matmul on constants. A large one is computed when it is read."""
 
     def compute() -> Array:
-        assert op.evaluate is not None
+        evaluate = _product if op == "matmul" else OPS[op].evaluate
+        assert evaluate
         with np.errstate(all="ignore"):
-            return np.asarray(op.evaluate(*(x.value for x in inputs), **attrs))
+            return np.asarray(evaluate(*(x.value for x in inputs), **attrs))
 
     if info.nbytes <= SMALL_BYTES and all(x._load is None for x in inputs):
         return constant(compute(), info.quantization)
-    recipe = (op.name, inputs, repr(attrs))
-    if (result := _folded.get(recipe)) is None:
+    key = (op, inputs, repr(attrs))
+    if (result := _folded.get(key)) is None:
         if info.nbytes <= SMALL_BYTES:
             # Remembering a shared small constant would keep the large inputs alive with it.
             return constant(compute(), info.quantization)
@@ -37,7 +41,12 @@ def fold(op: Op, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any], info: Ten
         if steps > _MOST_LAZY_STEPS:
             result = constant(compute(), info.quantization)
         else:
-            result = lazy_constant(info, compute)
+            result = lazy_constant(info, compute, partial(fold, op, inputs, attrs, info))
             _lazy_steps[result] = steps
-        _folded[recipe] = result
+        _folded[key] = result
     return result
+
+
+def _product(a: Array, b: Array, **_: Any) -> Array:
+    """Unlike `np.matmul` this stays on the calling thread, as a network's thread limit asks."""
+    return np.asarray(np.einsum("...ij,...jk->...ik", a, b))

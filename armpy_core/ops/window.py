@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from armpy_core.graph import Array, Shape
+from armpy_core.graph.storable import storable
 from armpy_core.ops.registry import require
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 
 
+@storable
 @dataclass(frozen=True)
 class Window:
     """One entry for each spatial axis. `pads` has pairs (before, after)."""

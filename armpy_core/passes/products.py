@@ -1,18 +1,12 @@
 """Computes small products of constants once, such as the network that makes a bias of relative positions."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from armpy_core.graph import Node, Tensor
-from armpy_core.ops import OPS
 from armpy_core.ops.folding import fold
 from armpy_core.passes.rewriter import Rewriter, rule
 
 _MOST_MULTIPLICATIONS = 1 << 26
-
-# Unlike `np.matmul` this stays on the calling thread, as a network's thread limit asks.
-_ON_THE_HOST = replace(OPS["matmul"], evaluate=lambda a, b, dtype: np.einsum("...ij,...jk->...ik", a, b))
 
 
 @rule("matmul")
@@ -21,7 +15,7 @@ def _product_of_constants(b: Rewriter, node: Node) -> Tensor | None:
     if not (x.is_constant and weights.is_constant and y.dtype == np.float32):
         return None
     is_small = y.size * x.shape[-1] <= _MOST_MULTIPLICATIONS
-    return fold(_ON_THE_HOST, node.inputs, node.attrs, y.info) if is_small else None
+    return fold(node.op, node.inputs, node.attrs, y.info) if is_small else None
 
 
 RULES = (_product_of_constants,)

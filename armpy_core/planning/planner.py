@@ -15,20 +15,18 @@ from armpy_core import _progress
 from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
 from armpy_core.errors import FallbackWarning
 from armpy_core.graph import Graph, Sizes
-from armpy_core.graph.size import SizeSpace
-from armpy_core.passes import simplify
 from armpy_core.planning.appending import appending
 from armpy_core.planning.garbage import collector_paused
 from armpy_core.planning.host_backend import runs_on_host, with_host
 from armpy_core.planning.plan import Plan
+from armpy_core.planning.recalling import simplified_stage
 from armpy_core.planning.stage import Arrival, Point, Stage
-from armpy_core.planning.tracing import DecidersNeeded, trace
+from armpy_core.planning.tracing import DecidersNeeded
 from armpy_core.readers.model import Model
 
 Progress: TypeAlias = Callable[[int, int], object]
 
 _RECENT_STAGES = 32  # They outlive their executions, so that a new binding or stream need not plan.
-_MOST_TRACES = 4
 _log = logging.getLogger("armpy")
 
 
@@ -88,39 +86,31 @@ class Planner:
 
     def _widest(self, point: Point, arrivals: Sequence[Arrival], in_detail: bool) -> Stage:
         """A stage with symbolic sizes, or failing that one for these sizes alone."""
-        reason, space = point.concrete_because, SizeSpace()
+        reason = point.concrete_because
         if not self.backends[0].info.resizes:
             reason = f"backend {self.backends[0].name!r} does not resize"
         if not reason:
             try:
-                return self._planned(point, arrivals, in_detail, space)
+                return self._planned(point, arrivals, in_detail, True)
             except DecidersNeeded:
                 raise
             except ConcreteSizesNeeded as needed:
                 reason = point.concrete_because = str(needed)
             except Exception as error:
-                if not space.unknowns:
+                if not any(map(_varies, point.labels.values())):
                     raise
                 # If the inputs are at fault, it is raised again below, in plain numbers.
                 reason = f"symbolic sizes failed: {error}"
-        stage = self._planned(point, arrivals, in_detail, None, reason)
+        stage = self._planned(point, arrivals, in_detail, False, reason)
         if stage.concrete_because:
             _log.debug("a plan serves one size alone, because %s", reason)
         return stage
 
     def _planned(
-        self,
-        point: Point,
-        arrivals: Sequence[Arrival],
-        in_detail: bool,
-        space: SizeSpace | None,
-        reason: str = "",
+        self, point: Point, arrivals: Sequence[Arrival], in_detail: bool, varies: bool, reason: str = ""
     ) -> Stage:
-        for _ in range(_MOST_TRACES):
-            stage = trace(point, arrivals, space, self._points)
-            if not (space and space.solve()):
-                break
-        graph, stage.in_detail = simplify(stage.graph), in_detail
+        stage = simplified_stage(point, arrivals, varies, self._points)
+        graph, stage.in_detail = stage.graph, in_detail
         backends, problems = with_host(self.backends, graph), [*point.model.unsupported, *stage.problems]
         in_place = point.feedback and not problems and _in_place(stage, graph, backends, arrivals)
         stage.plan = in_place or Plan(graph, backends, problems, in_detail)

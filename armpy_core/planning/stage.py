@@ -25,13 +25,15 @@ Arrival: TypeAlias = tuple[str, np.dtype[Any], Shape, Shape | bytes]
 class Point:
     """A place in a model where a stage starts.
 
+    It is past `done` of the model's needed calls. `inlined` ones, which stand for the last, come first.
     `constants` are the earlier results that needed no run. The others that it `needs` arrive as values.
     `labels` has for each of those its sizes, and then its data: a name for one that varies, and an int for
     one that never has. `deciders` are the values whose data decides a shape or a branch.
     """
 
     model: Model
-    calls: Sequence[Call]
+    done: int = 0
+    inlined: tuple[Call, ...] = ()
     needs: Sequence[str] = ()
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     quantizations: Mapping[str, Quantization | None] = field(default_factory=dict)
@@ -43,18 +45,26 @@ class Point:
 
     @classmethod
     def start_of(cls, model: Model, takes_callers_arrays: bool = False) -> Point:
-        needed, calls = set(model.outputs), []
-        for call in reversed(model.calls):
-            if not needed.isdisjoint(filter(None, call.outputs)):
-                needed.update(call.inputs)
-                calls.append(call)
         return cls(
             model,
-            calls[::-1],
             quantizations={name: info.quantization for name, info in model.inputs.items()},
             labels={name: () if name in model.unranked else x.shape for name, x in model.inputs.items()},
             takes_callers_arrays=takes_callers_arrays,
         )
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        """Stages that stop at the same one share their next point."""
+        return self.model, self.done, *self.inlined, *self.constants.items()
+
+    def learn_labels(self, arrivals: Sequence[Arrival]) -> None:
+        """A number that is not as before gets a name."""
+        for name, _, shape, data in arrivals:
+            known = self.labels.get(name, shape)
+            self.labels[name] = tuple(
+                known[i] if i < len(known) and (isinstance(known[i], str) or known[i] == n) else f"{name}_{i}"
+                for i, n in enumerate(shape + data if isinstance(data, tuple) else shape)
+            )
 
 
 class Cut(NamedTuple):
@@ -70,7 +80,7 @@ class Cut(NamedTuple):
 class Stage:
     """What runs from one point on: the plan of its graph, then its `cut`. The model goes on at `next`.
 
-    It serves all arrivals that have its `layout` and pass the guards of its `space`.
+    It serves all arrivals with the layout of those it was `made_for` that pass the guards of its `space`.
 
     A name that is still needed is an output of the graph, or among `constants`, or among `listed`, which
     the host makes from sizes, or `passed` on from the arrival named there. `tables` are further inputs.
@@ -79,7 +89,7 @@ class Stage:
     """
 
     point: Point
-    layout: Sequence[Any]
+    made_for: Sequence[Arrival]
     space: SizeSpace
     graph: Graph
     constants: Mapping[str, Tensor]
@@ -98,7 +108,7 @@ class Stage:
 
     def sizes_for(self, arrivals: Sequence[Arrival], last_run: Sizes | None = None) -> Sizes | None:
         """None if the stage does not serve them. The sizes of a `last_run` show which ones a run needs."""
-        if layout_of(arrivals) != self.layout:
+        if layout_of(arrivals) != self._layout:
             return None
         pattern = self.pattern
         numbers = tuple(
@@ -112,6 +122,10 @@ class Stage:
         if self._formulas:
             self._formulas(sizes)
         return sizes
+
+    @cached_property
+    def _layout(self) -> list[Any]:
+        return layout_of(self.made_for)
 
     @cached_property
     def _variables(self) -> dict[int, int]:

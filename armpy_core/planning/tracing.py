@@ -14,8 +14,10 @@ from armpy_core.graph.graph import needed_nodes
 from armpy_core.graph.size import SizeSpace
 from armpy_core.graph.tensor import constant
 from armpy_core.ops import OPS
-from armpy_core.planning.stage import Arrival, Cut, Point, Stage, layout_of
+from armpy_core.planning.stage import Arrival, Cut, Point, Stage
 from armpy_core.readers.model import Call, IndexCheck, Inline, Loop, Lowering, OnHost, ValueNeeded
+
+_MOST_ATTEMPTS = 4
 
 
 class DecidersNeeded(Exception):
@@ -26,12 +28,24 @@ class DecidersNeeded(Exception):
 
 
 def trace(
+    point: Point, arrivals: Sequence[Arrival], varies: bool, points: MutableMapping[Any, Point]
+) -> Stage:
+    """Unless it `varies`, all sizes are ints. `points` has the following ones, by their places."""
+    point.learn_labels(arrivals)
+    space = SizeSpace() if varies else None
+    for _ in range(_MOST_ATTEMPTS):
+        stage = _attempt(point, arrivals, space, points)
+        if not (space and space.solve()):
+            break
+    return stage
+
+
+def _attempt(
     point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None, points: MutableMapping[Any, Point]
 ) -> Stage:
-    """Without a `space` all sizes are ints. Stages that stop at the same place share one of `points`."""
     tracer = _Tracer(point, arrivals, space)
-    b, calls = tracer.b, deque(point.calls)
-    cut = tracer.lower_until_cut(calls)
+    b, cut = tracer.b, tracer.lower_until_cut()
+    calls = [*tracer.inlined, *point.model.needed_calls[tracer.done :]]
     is_last = not (calls or cut)
     needs = dict.fromkeys([*point.model.outputs, *(name for call in calls for name in call.inputs)])
 
@@ -58,12 +72,11 @@ def trace(
 
     following = None
     if not is_last:
-        kept = {name: x for name, x in constants.items() if name in needs}
-        key = (point.model, *calls, *kept.items())
-        following = points.get(key) or points.setdefault(key, tracer.point_at(calls, needs, kept, cut))
+        fresh = tracer.point_at(needs, {name: x for name, x in constants.items() if name in needs}, cut)
+        following = points.setdefault(fresh.place, fresh)
     return Stage(
         point,
-        layout_of(arrivals),
+        arrivals,
         space or SizeSpace(),
         b.build(outputs),
         constants,
@@ -94,6 +107,7 @@ class _Tracer:
     def __init__(self, point: Point, arrivals: Sequence[Arrival], space: SizeSpace | None) -> None:
         self.b = Lowering(may_guess=bool(point.feedback))
         self.tensors = dict(point.constants)
+        self.done, self.inlined = point.done, deque(point.inlined)
         self.pattern: list[int] = []
         self.problems: list[tuple[str, str]] = []
         self._point, self._space = point, space
@@ -111,10 +125,13 @@ class _Tracer:
             raise ModelError(f"nothing in the model defines {name!r}")
         return tensor
 
-    def lower_until_cut(self, calls: deque[Call]) -> Cut | None:
-        """Take calls off the queue. One that needs a computed value stays on it."""
-        while calls:
-            call = calls.popleft()
+    def lower_until_cut(self) -> Cut | None:
+        """It stops before a call that needs a computed value."""
+        calls = self._point.model.needed_calls
+        while self.inlined or self.done < len(calls):
+            is_inlined = bool(self.inlined)
+            call = self.inlined.popleft() if is_inlined else calls[self.done]
+            self.done += not is_inlined
             inputs = [self.find(name) for name in call.inputs]
             if any(name and x is None for name, x in zip(call.inputs, inputs, strict=True)):
                 self._unknown.update(call.outputs)
@@ -125,7 +142,8 @@ class _Tracer:
             except ValueNeeded as needed:
                 del self.b.index_checks[checks_before:]
                 self._ask_for_deciders(needed.tensor, inputs)
-                calls.appendleft(call)
+                self.inlined.extendleft([call] * is_inlined)
+                self.done -= not is_inlined
                 return None
             except UnsupportedError as error:
                 self.problems.append((call.name, str(error)))
@@ -135,7 +153,7 @@ class _Tracer:
                 varies = any(is_symbolic(x.shape) or self.b.follows_from_sizes(x) for x in inputs if x)
                 return Cut(call, result, inputs, varies)
             if isinstance(result, Inline):
-                calls.extendleft(reversed(result.calls))
+                self.inlined.extendleft(reversed(result.calls))
             else:
                 self.tensors.update((n, x) for n, x in zip(call.outputs, result, strict=False) if n and x)
         return None
@@ -159,9 +177,7 @@ class _Tracer:
             checks.append((name, indices.shape, check))
         return checks
 
-    def point_at(
-        self, calls: Sequence[Call], needs: Iterable[str], constants: Mapping[str, Tensor], cut: Cut | None
-    ) -> Point:
+    def point_at(self, needs: Iterable[str], constants: Mapping[str, Tensor], cut: Cut | None) -> Point:
         live = {name: x for name in needs if (x := self.tensors.get(name)) and name not in constants}
         results = [name for name in cut.call.outputs if name in needs] if cut else []
         labels = {name: self._labels(*x.shape, *self.b.elements.get(x, ())) for name, x in live.items()}
@@ -173,7 +189,8 @@ class _Tracer:
                 labels[first] = tuple(f"{first}_{i}" if n is None else self._labels(n)[0] for i, n in sizes)
         return Point(
             self._point.model,
-            tuple(calls),
+            self.done,
+            tuple(self.inlined),
             (*live, *results),
             constants,
             {name: x.info.quantization for name, x in live.items()},
@@ -196,11 +213,7 @@ class _Tracer:
 
     def _variables(self, name: str, shape: Shape, data: Shape) -> list[int]:
         """A variable for each of the numbers that may vary."""
-        numbers, known = (*shape, *data), self._point.labels.get(name, shape)
-        labels = self._point.labels[name] = tuple(
-            known[i] if i < len(known) and (isinstance(known[i], str) or known[i] == n) else f"{name}_{i}"
-            for i, n in enumerate(numbers)
-        )
+        numbers, labels = (*shape, *data), self._point.labels[name]
         if not (space := self._space):
             self.pattern += numbers
             return list(numbers)

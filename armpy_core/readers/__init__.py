@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 from armpy_core.errors import InputError, ModelError, UnsupportedError
 from armpy_core.graph import Graph
 from armpy_core.readers.graphs import read_graph
 from armpy_core.readers.model import Files, Model, Saved
+from armpy_core.readers.outlines import with_archive
 from armpy_core.readers.saved import read_saved
 from armpy_core.readers.saved.container import MAGIC
 from armpy_core.readers.storage import BytesStorage, FileStorage, Storage
+
+_Work: TypeAlias = Callable[[], object]
 
 _HEAD_BYTES = 256
 _NOT_MODELS = {
@@ -24,20 +29,23 @@ _NOT_MODELS = {
 }
 
 
-def read(source: object, signature: str | None = None) -> Model:
-    """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content."""
+def read(source: object, signature: str | None = None, meanwhile: _Work = lambda: None) -> Model:
+    """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content.
+
+    `meanwhile` may be called, to use the time in which another core hashes the file.
+    """
     if isinstance(source, Model):  # The drop-ins look at a model, or change its inputs, before they load it.
         return source
     if isinstance(source, Graph):
         _require_no_signature(signature)
         return read_graph(source)
     if isinstance(source, Files):
-        return _read_whole(BytesStorage(*source), "the data", signature)
+        return _read_whole(BytesStorage(*source), "the data", signature, meanwhile)
     if isinstance(source, bytes | bytearray | memoryview):
-        return read(Files(bytes(source), {}), signature)
+        return read(Files(bytes(source), {}), signature, meanwhile)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        return replace(_read_whole(FileStorage(path), str(path), signature), label=label_of(path))
+        return replace(_read_whole(FileStorage(path), str(path), signature, meanwhile), label=label_of(path))
     if type(source).__name__ == "ModelProto":
         return read(source.SerializeToString(), signature)  # type: ignore[attr-defined]
     raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(source).__name__}")
@@ -50,13 +58,13 @@ def label_of(source: object) -> str:
     return source.label if isinstance(source, Model) else Model.label
 
 
-def _read_whole(storage: Storage, label: str, signature: str | None) -> Model:
+def _read_whole(storage: Storage, label: str, signature: str | None, meanwhile: _Work) -> Model:
     """The model takes the storage over."""
     try:
         head = _head(storage)
         if head.startswith(MAGIC):
-            return _read_saved(storage, label, signature)
-        model = _read_file(storage, label, signature)
+            return _read_saved(storage, label, signature, meanwhile)
+        model = _read_file(storage, label, signature, {}, meanwhile)
     except BaseException:
         storage.close()
         raise
@@ -65,10 +73,13 @@ def _read_whole(storage: Storage, label: str, signature: str | None) -> Model:
     return model
 
 
-def _read_saved(storage: Storage, label: str, signature: str | None) -> Model:
+def _read_saved(storage: Storage, label: str, signature: str | None, meanwhile: _Work) -> Model:
     def read_model(inside: Storage | Graph, saved: Saved) -> Model:
         key = saved.signature if signature is None else signature
-        return read(inside, key) if isinstance(inside, Graph) else _read_file(inside, label, key)
+        meanwhile()
+        if isinstance(inside, Graph):
+            return read(inside, key)
+        return _read_file(inside, label, key, saved.traces, meanwhile)
 
     return read_saved(storage, label, read_model)
 
@@ -81,7 +92,9 @@ def _head(storage: Storage) -> bytes:
     return storage.read(storage.start, min(storage.size, _HEAD_BYTES)).tobytes()
 
 
-def _read_file(storage: Storage, label: str, signature: str | None) -> Model:
+def _read_file(
+    storage: Storage, label: str, signature: str | None, traces: Mapping[str, bytes], meanwhile: _Work
+) -> Model:
     head = _head(storage)
     if not head:
         raise ModelError(f"{label} is empty, or no regular file")
@@ -98,7 +111,11 @@ def _read_file(storage: Storage, label: str, signature: str | None) -> Model:
         if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
             raise ModelError(f"{label} is {what}")
     _require_no_signature(signature)
-    from armpy_core.readers.onnx import read_onnx
+    return with_archive(storage, traces, _read_onnx, meanwhile)
+
+
+def _read_onnx(storage: Storage) -> Model:
+    from armpy_core.readers.onnx.reading import read_onnx
 
     return read_onnx(storage)
 

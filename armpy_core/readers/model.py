@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +13,9 @@ import numpy as np
 from armpy_core.errors import InputError
 from armpy_core.graph import Array, Graph, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.graph.size import is_symbolic, sizes_in, typical_size
+from armpy_core.graph.storable import storable
 from armpy_core.readers.symbolic import SymbolicBuilder
+from armpy_core.traces.archive import Archive
 
 _DEEPEST_BOUNDS = 4
 
@@ -27,6 +31,7 @@ class WrongGuess(InputError):
     """A stream runs the step again, on plans that guess nothing."""
 
 
+@storable
 @dataclass(frozen=True)
 class IndexCheck:
     """Indices must lie in [low, high). Kernels clamp them; this tells the user."""
@@ -117,10 +122,12 @@ class Lowering(SymbolicBuilder):
         return (a[0] * b[0], a[1] * b[1]) if a[0] >= 0 and b[0] >= 0 else None
 
 
+@storable
 def _content(array: Array) -> int:
     return int.from_bytes(array.tobytes())
 
 
+@storable
 def _strays(indices: Array, low: int | Shape, high: int | Shape) -> int:
     return int(np.count_nonzero((indices < low) | (indices >= high)))
 
@@ -135,11 +142,13 @@ class Inline:
     calls: Sequence[Call]
 
 
+@storable
 @dataclass(frozen=True)
 class OnHost:
     """A lowering's answer that the model is cut here, and `compute(*input arrays)` gives its outputs.
 
     This is for shapes that depend on data, and for what no operator does. An omitted input is None.
+    The stage is kept as a trace if `compute` is storable, or a partial of such with no symbolic size.
     """
 
     compute: Callable[..., Sequence[Array]]
@@ -215,8 +224,10 @@ class Saved(NamedTuple):
     signature: str | None = None
     keep_state: bool = False
     outputs: Sequence[str] | None = None
+    traces: Mapping[str, bytes] = MappingProxyType({})  # The entries of the model's archive.
 
 
+@storable
 class Header(NamedTuple):
     """What an ONNX file says about itself, by the names of onnx.proto."""
 
@@ -239,6 +250,7 @@ class Model:
     `unsupported` has (node name, reason) for what the reader already knows cannot run.
     `unranked` names the inputs and outputs whose rank the file does not give.
     `label` is what messages call it.
+    `archive` keeps the traces of these calls and constants, so it must go if either is replaced.
     `content()` gives what the model can be read from again, on any machine.
     `close()` lets go of its files, which Windows cannot delete or replace while they are open.
     """
@@ -255,5 +267,16 @@ class Model:
     header: Header = field(default_factory=Header)
     label: str = "the model"
     saved: Saved | None = None
+    archive: Archive | None = None
     content: Callable[[], Files | Graph] | None = None
     close: Callable[[], None] = field(default=lambda: None)
+
+    @cached_property
+    def needed_calls(self) -> Sequence[Call]:
+        """Those that lead to an output."""
+        needed, calls = set(self.outputs), []
+        for call in reversed(self.calls[:]):
+            if not needed.isdisjoint(filter(None, call.outputs)):
+                needed.update(call.inputs)
+                calls.append(call)
+        return calls[::-1]

@@ -8,13 +8,16 @@ import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from armpy_core.errors import ModelError
-from armpy_core.graph import Array
+from armpy_core.graph import Array, Tensor, TensorInfo
+from armpy_core.graph.storable import storable
+from armpy_core.graph.tensor import SMALL_BYTES, lazy_constant
 from armpy_core.readers.model import Files
 
 Buffer: TypeAlias = bytes | mmap.mmap
@@ -22,12 +25,18 @@ Buffer: TypeAlias = bytes | mmap.mmap
 _WORTH_ALIGNING = 1 << 16
 _ALIGNMENT = 128
 
+_stored: weakref.WeakValueDictionary[tuple[Storage, int, TensorInfo], Tensor] = weakref.WeakValueDictionary()
+
 
 class Storage(Protocol):
     """A file may lie within a larger one, from `start` on. Offsets count from the larger one's beginning."""
 
     start: int
     size: int
+
+    @property
+    def neighbours(self) -> Mapping[str, Storage]:
+        """By location, at least the files that `beside` has given."""
 
     def read(self, offset: int, size: int) -> Array:
         """Aligned bytes, as uint8."""
@@ -49,20 +58,21 @@ class BytesStorage:
     start = 0
 
     def __init__(self, data: bytes, neighbours: Mapping[str, bytes] | None = None) -> None:
-        self._data, self.size, self._neighbours = data, len(data), neighbours or {}
+        self._data, self.size = data, len(data)
+        self.neighbours = {location: BytesStorage(each) for location, each in (neighbours or {}).items()}
 
     def read(self, offset: int, size: int) -> Array:
         return np.frombuffer(self._data, np.uint8, size, offset).copy()
 
     def beside(self, location: str) -> Storage:
-        if location in self._neighbours:
-            return BytesStorage(self._neighbours[location])
+        if location in self.neighbours:
+            return self.neighbours[location]
         raise ModelError(
             f"the model keeps weights in {location!r}: load it by its path, so that they are found"
         )
 
     def files(self) -> Files:
-        return Files(self._data, self._neighbours)
+        return Files(self._data, {location: each._data for location, each in self.neighbours.items()})
 
     def mapped(self) -> AbstractContextManager[Buffer]:
         return nullcontext(self._data)
@@ -78,7 +88,7 @@ class FileStorage:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._neighbours: dict[str, FileStorage] = {}
+        self.neighbours: dict[str, FileStorage] = {}
         try:
             self._file = path.open("rb")
         except OSError as error:
@@ -98,19 +108,19 @@ class FileStorage:
         return data
 
     def beside(self, location: str) -> Storage:
-        if location not in self._neighbours:
-            self._neighbours[location] = FileStorage(self._find(location))
-        return self._neighbours[location]
+        if location not in self.neighbours:
+            self.neighbours[location] = FileStorage(self._find(location))
+        return self.neighbours[location]
 
     def files(self) -> Files:
-        weights = {location: file.files().model for location, file in self._neighbours.items()}
+        weights = {location: file.files().model for location, file in self.neighbours.items()}
         return Files(self.read(0, self.size).tobytes(), weights)
 
     def mapped(self) -> AbstractContextManager[Buffer]:
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def close(self) -> None:
-        for file in self._neighbours.values():
+        for file in self.neighbours.values():
             file.close()
         self._file.close()
 
@@ -130,6 +140,19 @@ class FileStorage:
     def _version(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
+
+
+@storable
+def stored_constant(storage: Storage, offset: int, info: TensorInfo) -> Tensor:
+    """The tensor whose elements lie from `offset` on, which counts from the storage's start."""
+
+    def load() -> Array:
+        data = storage.read(storage.start + offset, info.nbytes)
+        return np.asarray(data != 0 if info.dtype == np.bool_ else data.view(info.dtype)).reshape(info.shape)
+
+    made = lazy_constant(info, load, partial(stored_constant, storage, offset, info))
+    # A trace and the model itself must give one tensor. Small constants are shared already.
+    return _stored.setdefault((storage, offset, info), made) if info.nbytes > SMALL_BYTES else made
 
 
 def _for_any_device(size: int) -> Array:

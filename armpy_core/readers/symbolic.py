@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armpy_core.graph import Array, Node, Quantization, Shape, Sizes, Tensor, TensorInfo, typical_size
 from armpy_core.graph.size import is_symbolic, sizes_in
+from armpy_core.graph.storable import storable
 from armpy_core.graph.tensor import constant
 from armpy_core.ops import OPS, Op
 from armpy_core.ops.builder import MatchingBuilder
@@ -35,6 +37,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+@storable
 class Table(NamedTuple):
     """An array that the host makes at each new size, as `compute(*arguments)` with ints for the sizes."""
 
@@ -44,6 +47,34 @@ class Table(NamedTuple):
     def at(self, sizes: Sizes) -> Array:
         arguments = [sizes[x] if is_symbolic(x) else x for x in self.arguments]
         return np.asarray(self.compute(*arguments), order="C")
+
+
+@storable
+@dataclass(eq=False)
+class _Derivation:
+    """How `nodes` compute `tensor` from `tables` and constants. It keeps its latest result."""
+
+    symbols: tuple[int, ...]
+    tables: Mapping[Tensor, Table]
+    nodes: Sequence[Node]
+    tensor: Tensor
+    more: tuple[Any, ...]
+    _latest: tuple[Shape, tuple[Any, ...]] | None = field(default=None, init=False)
+
+    def at(self, values: Shape) -> tuple[Any, ...]:
+        """The tensor's data and `more`, for these values of the symbols."""
+        if (latest := self._latest) is None or latest[0] != values:
+            sizes = Sizes(zip(self.symbols, values, strict=True))
+            arrays = {x: table.at(sizes) for x, table in self.tables.items()}
+            with np.errstate(all="ignore"):
+                for node in self.nodes:
+                    evaluate: Any = OPS[node.op].evaluate
+                    operands = [x.value if x.is_constant else arrays[x] for x in node.inputs]
+                    arrays[node.output] = np.asarray(evaluate(*operands, **sizes.attrs(node.attrs)))
+            more = [sizes[x] if is_symbolic(x) else x for x in self.more]
+            data = self.tensor.value if self.tensor.is_constant else arrays[self.tensor]
+            latest = self._latest = values, (data, *more)
+        return latest[1]
 
 
 class SymbolicBuilder(MatchingBuilder):
@@ -99,28 +130,12 @@ class SymbolicBuilder(MatchingBuilder):
             dict.fromkeys(sizes_in([*tables.values(), *([*n.attrs.values()] for n in nodes), more]))
         )
 
-        @lru_cache(1)
-        def arguments(*values: int) -> tuple[Any, ...]:
-            sizes = Sizes(zip(symbols, values, strict=True))
-            arrays = {x: x.value for x in operands if x.is_constant} | {
-                x: t.at(sizes) for x, t in tables.items()
-            }
-            with np.errstate(all="ignore"):
-                for node in nodes:
-                    evaluate: Any = OPS[node.op].evaluate
-                    arrays[node.output] = np.asarray(
-                        evaluate(*map(arrays.get, node.inputs), **sizes.attrs(node.attrs))
-                    )
-            return arrays[tensor], *(sizes[x] if is_symbolic(x) else x for x in more)
-
-        def function_of(reading: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *values: reading(*arguments(*values))
-
         # Lowering again must arrive at the same sizes, though its tensors are new.
         places = {x: x if x.is_constant else tables.get(x, i) for i, x in enumerate(operands)}
         recipe = (places[tensor], *((n.op, repr(n.attrs), *map(places.get, n.inputs)) for n in nodes), more)
+        derivation = _Derivation(symbols, tables, nodes, tensor, more)
         space = symbols[0]._space
-        return [space.unknown(function_of(reading), symbols, (recipe, reading)) for reading in readings]
+        return [space.unknown(partial(_read, derivation, each), symbols, (recipe, each)) for each in readings]
 
     def ancestors(self, tensor: Tensor) -> list[Node]:
         """The nodes that lead to `tensor`, in running order."""
@@ -189,13 +204,25 @@ class SymbolicBuilder(MatchingBuilder):
         return values if all(_holds(info.dtype, x) for x in values) else None
 
 
+@storable
+def _read(derivation: _Derivation, reading: Callable[..., Any], *values: int) -> Any:
+    return reading(*derivation.at(values))
+
+
+@storable
 def _listed(values: tuple[int, ...], shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.array(values, dtype).reshape(shape)
 
 
 @lru_cache(MOST_ELEMENTS)
 def _element(index: int) -> Callable[[Array], Any]:
-    return lambda array: array.flat[index]
+    """The same object each time, as a part of a size's key."""
+    return partial(_element_at, index)
+
+
+@storable
+def _element_at(index: int, array: Array) -> Any:
+    return array.flat[index]
 
 
 def _holds(dtype: np.dtype[Any], size: int) -> bool:

@@ -14,7 +14,7 @@ from armpy_core.planning.garbage import collector_paused
 from armpy_core.planning.planner import Progress
 from armpy_core.readers import label_of, read
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, open_runner
+from armpy_core.runtime.opening import Settings, import_backends, open_runner
 
 if TYPE_CHECKING:
     import onnx
@@ -61,6 +61,7 @@ def load_with(
     Commands and tools must wait for the compiler, so a stand-in would only cost them time and memory.
     """
     with nullcontext() if progress else watching(label_of(model)), collector_paused():
-        runner = open_runner(read(model, settings.signature), settings, progress)
+        content = read(model, settings.signature, lambda: import_backends(settings))
+        runner = open_runner(content, settings, progress)
         when_open()
         return Network(runner, settings, may_stand_in)

@@ -140,6 +140,8 @@ class Network:
         settings = self._settings
         content, compiled = self._parts()
         saved = Saved(compiled, settings.precision, settings.signature, settings.keep_state, settings.outputs)
+        if self._opened and (archive := self._opened.model.archive):
+            saved = saved._replace(traces=archive.entries())
         with replacing(Path(path)) as file:
             write_saved(file, content, saved)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -80,6 +81,15 @@ def usable_backends(settings: Settings | None = None) -> list[str]:
         return [backend.name for backend in opened]
     finally:
         release_all(backend.close for backend in opened)
+
+
+def import_backends(settings: Settings) -> None:
+    """Ahead of opening them, which reports whatever is wrong."""
+    wanted = _from_environment() if settings.backends is None else settings.backends
+    for plugin in plugins():
+        if wanted is None or (isinstance(wanted, list | tuple) and plugin.name in wanted):
+            with suppress(BackendError):
+                _ = plugin.manager
 
 
 def _from_environment() -> list[str] | None:

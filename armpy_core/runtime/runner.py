@@ -221,7 +221,7 @@ def _with_state(model: Model, keep: bool) -> Model:
     """The model with its state as further inputs and outputs, or else as constants."""
     if not keep:
         fresh = {name: constant(first) for name, (_, first) in model.state.items()}
-        return replace(model, constants={**model.constants, **fresh}) if fresh else model
+        return replace(model, constants={**model.constants, **fresh}, archive=None) if fresh else model
     later = {name: TensorInfo(first.shape, first.dtype) for name, first in model.state.values()}
     return replace(model, outputs={**later, **model.outputs})
 

@@ -137,7 +137,7 @@ class _Reader(Observer):
         for view, root in plan.placement.views.items():
             if result := results.get(root):
                 results[view] = result._replace(value=result.value.reshape(execution.sizes[view.shape]))
-        span = [call.name for call in stage.point.calls[:1]], stage.next and len(stage.next.calls)
+        span = tuple(point and (point.done, len(point.inlined)) for point in (stage.point, stage.next))
         return _Recording(span, plan.graph, execution.sizes, results)
 
 

@@ -10,6 +10,7 @@ from armpy_core.backend.opened import Backend
 from armpy_core.graph import Array, Graph, Node, Shape, Sizes, Tensor, TensorInfo
 from armpy_core.planning.host_backend import HOST
 from armpy_core.planning.stage import Stage
+from armpy_core.planning.tracing import trace
 from armpy_core.readers.graphs import unfused
 from armpy_core.readers.model import Call, Model
 from armpy_core.runtime.execution import Execution
@@ -117,7 +118,8 @@ class _Survey(Observer):
         }
         declined: dict[str, dict[str, str]] = defaultdict(dict)
         for stage in self.stages:
-            for name, heir in _heirs(stage.graph, set(model_names(n for _, n in stage.plan.steps))).items():
+            lowered = trace(stage.point, stage.made_for, bool(stage.space.unknowns), {}).graph
+            for name, heir in _heirs(lowered, set(model_names(n for _, n in stage.plan.steps))).items():
                 if name not in fates:
                     fates[name] = "merged" if heir else "view"
                     places[name] = places[heir] if heir else []

@@ -466,4 +466,4 @@ def test_one_plan_serves_a_growing_cache(monkeypatch):
         for total in range(6, 12):
             _, feeds = grouped(1, [total], total - 1)
             assert_close(net.run(feeds).values(), oracle.run(None, feeds))
-            monkeypatch.setattr(planner, "trace", lambda *_: pytest.fail("it is planned again"))
+            monkeypatch.setattr(planner, "simplified_stage", lambda *_: pytest.fail("it is planned again"))

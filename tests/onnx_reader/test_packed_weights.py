@@ -7,7 +7,7 @@ from onnx_reader.oracle import assert_close, model_of, noise, session
 
 import armpy_core as armpy
 from armpy_core.graph import Tensor
-from armpy_core.planning import planner
+from armpy_core.planning import recalling
 
 STEPS = {"INT4": (-8, 8), "UINT4": (0, 16), "INT8": (-128, 128), "UINT8": (0, 256)}
 
@@ -65,8 +65,8 @@ def test_a_product_with_transposed_weights(axis, block, monkeypatch):
 @pytest.mark.parametrize("transposes", [False, True])
 def test_plans_share_the_packed_weights(transposes, monkeypatch):
     """A backend keeps one packed copy for each constant."""
-    graphs, simplify, feeds = [], planner.simplify, {"x": noise(1, 96)}
-    monkeypatch.setattr(planner, "simplify", lambda graph: graphs.append(graph) or simplify(graph))
+    graphs, simplify, feeds = [], recalling.simplify, {"x": noise(1, 96)}
+    monkeypatch.setattr(recalling, "simplify", lambda graph: graphs.append(graph) or simplify(graph))
     gemm = helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)
     form = ("INT4", 1, 32, True, 1500)  # Small constants are shared anyway.
     model = after_a_transpose(feeds, *form) if transposes else dequantizing(gemm, feeds, *form)

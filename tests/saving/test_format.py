@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 import struct
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,8 @@ def test_the_samples_of_format_1_compute_what_they_did(monkeypatch):
 def test_a_new_file_has_the_documented_layout(tmp_path):
     armpy.load(tiny.chain(), [Compiling()]).save(tmp_path / "new.armpy")
     index, contents = taken_apart((tmp_path / "new.armpy").read_bytes())
-    assert [section["kind"] for section in index["sections"]] == ["model", *["compiled"] * len(contents[1:])]
+    kinds = [kind for kind, _ in groupby(section["kind"] for section in index["sections"])]
+    assert kinds == ["model", "compiled", "trace"]
     assert contents[0] == tiny.chain().SerializeToString()
     assert index["settings"] == {
         "precision": "float32",

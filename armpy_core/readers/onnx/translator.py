@@ -22,6 +22,7 @@ from armpy_core.readers.onnx.file.definitions import Attribute, FunctionDef, Gra
 from armpy_core.readers.onnx.file.tensors import DTYPES, Foreign, foreign_type
 from armpy_core.readers.onnx.integer_products import on_integers
 from armpy_core.readers.onnx.layers_between_quantizers import LayerFinder
+from armpy_core.readers.onnx.operators import families  # noqa: F401
 from armpy_core.readers.onnx.operators.movement import identity
 from armpy_core.readers.onnx.operators.registry import NEWEST_OPSET, find_operator
 from armpy_core.readers.onnx.scope import Names, Scope, ScopedNode, running_order

@@ -23,6 +23,7 @@ def write_saved(file: BinaryIO, content: Files | Graph, saved: Saved) -> None:
         sections = [("model", "", content.model), *(("weights", *each) for each in content.weights.items())]
     for number, compiled in enumerate(saved.compiled):
         sections += [("compiled", f"{number}/{name}", data) for name, data in compiled.entries.items()]
+    sections += [("trace", *each) for each in saved.traces.items()]
     settings = {name: getattr(saved, name) for name in ("precision", "signature", "keep_state", "outputs")}
     backends = [dict(compiled.identity) for compiled in saved.compiled]
     container.write(file, {"settings": settings, "backends": backends}, sections)
@@ -46,7 +47,8 @@ def _parts(
             Compiled(_texts(identity), _Entries(file, by_kind.get("compiled", {}), f"{number}/"))
             for number, identity in enumerate(fields["backends"])
         ]
-        saved = _saved(fields["settings"], compiled)
+        traces = _Entries(file, by_kind.get("trace", {}), "")
+        saved = _saved(fields["settings"], compiled)._replace(traces=traces)
         if "graph" not in by_kind:
             return _ModelInside(file, by_kind["model"][""], by_kind.get("weights", {})), saved
         text = _data(file, by_kind["graph"][""]).tobytes()
@@ -72,7 +74,7 @@ def _data(file: Storage, section: Section) -> Array:
 
 
 class _Entries(Mapping[str, bytes]):
-    """One backend's compiled bytes. Each is read when it is wanted."""
+    """A backend's compiled bytes, or the traces. Each is read when it is wanted."""
 
     def __init__(self, file: Storage, sections: Mapping[str, Section], prefix: str) -> None:
         self._file = file
@@ -94,20 +96,21 @@ class _ModelInside:
     """The Storage of an ONNX or TFLite file that lies in a section, with its weight files in others."""
 
     def __init__(self, file: Storage, section: Section, weights: Mapping[str, Section]) -> None:
-        self._file, self._section, self._weights = file, section, weights
+        self._file = file
+        self.neighbours = {location: _ModelInside(file, each, {}) for location, each in weights.items()}
         self.start, self.size = section.offset, section.size
 
     def read(self, offset: int, size: int) -> Array:
         return self._file.read(offset, size)
 
     def beside(self, location: str) -> Storage:
-        if location not in self._weights:
+        if location not in self.neighbours:
             raise ModelError(f"the saved network lacks the weight file {location!r}")
-        return _ModelInside(self._file, self._weights[location], {})
+        return self.neighbours[location]
 
     def files(self) -> Files:
-        weights = {location: _data(self._file, each).tobytes() for location, each in self._weights.items()}
-        return Files(_data(self._file, self._section).tobytes(), weights)
+        weights = {location: each.files().model for location, each in self.neighbours.items()}
+        return Files(self.read(self.start, self.size).tobytes(), weights)
 
     def mapped(self) -> AbstractContextManager[Buffer]:
         return self._file.mapped()

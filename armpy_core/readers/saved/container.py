@@ -8,12 +8,12 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 from armpy_core.errors import ModelError
+from armpy_core.readers.hashing import Span, hashing
 from armpy_core.readers.storage import Storage
 
 MAGIC = b"\x89ARMPY\r\n"
@@ -21,7 +21,6 @@ VERSION = 1
 
 # The magic bytes, the format's version, and the size and SHA-256 of the index.
 _HEADER = struct.Struct("<8sIQ32s")
-_WORTH_A_THREAD = 8 << 20  # Bytes.
 
 
 class Section(NamedTuple):
@@ -55,8 +54,9 @@ def checked(storage: Storage, label: str) -> Iterator[tuple[dict[str, Any], list
     end = _HEADER.size + index_size
     _require_length(storage, end, label)
     with damage_as_model_error(label):
-        require(_sha256(storage, _HEADER.size, index_size) == checksum, "its index fails its checksum")
-        fields = json.loads(storage.read(_HEADER.size, index_size).tobytes())
+        index = Span(storage, _HEADER.size, index_size)
+        require(index.sha256() == checksum, "its index fails its checksum")
+        fields = json.loads(storage.read(index.offset, index.size).tobytes())
         checksums: dict[Section, str] = {}
         for entry in fields.pop("sections"):
             section = Section(entry["kind"], entry["name"], end, entry["size"])
@@ -66,26 +66,17 @@ def checked(storage: Storage, label: str) -> Iterator[tuple[dict[str, Any], list
     _require_length(storage, end, label)
     with damage_as_model_error(label):
         require(end == storage.size, f"it has {storage.size - end} bytes too many")
-    found: dict[Section, str] = {}
-
-    def compute(sections: Iterable[Section]) -> None:
-        found.update((each, _sha256(storage, each.offset, each.size).hex()) for each in sections)
-
-    # Hashing lets go of Python's lock, so a large model is checked on another core while it is parsed.
-    thread = threading.Thread(target=compute, args=[[x for x in checksums if x.size > _WORTH_A_THREAD]])
-    with suppress(RuntimeError):  # No thread starts while Python shuts down.
-        thread.start()
+    spans = {section: Span(storage, section.offset, section.size) for section in checksums}
+    found: dict[Span, str] = {}
     try:
-        yield fields, list(checksums)
+        with hashing(list(spans.values()), found):
+            yield fields, list(checksums)
     finally:
-        if thread.is_alive():
-            thread.join()
-        compute([section for section in checksums if section not in found])
         with damage_as_model_error(label):
             for section, expected in checksums.items():
-                require(
-                    found[section] == expected, f"a section of the kind {section.kind!r} fails its checksum"
-                )
+                problem = f"a section of the kind {section.kind!r} fails its checksum"
+                # A digest is missing only if hashing failed, whose error is on its way.
+                require(found.get(spans[section], expected) == expected, problem)
 
 
 def require(condition: object, problem: str) -> None:
@@ -107,8 +98,3 @@ def damage_as_model_error(label: str) -> Iterator[None]:
 def _require_length(storage: Storage, least: int, label: str) -> None:
     if storage.size < least:
         raise ModelError(f"{label} is a truncated saved network: it has {storage.size} bytes, not {least}")
-
-
-def _sha256(storage: Storage, offset: int, size: int) -> bytes:
-    with storage.mapped() as data, memoryview(data) as whole, whole[offset : offset + size] as part:
-        return hashlib.sha256(part).digest()

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from armpy_core.graph import Array, Shape, Tensor, same_size
+from armpy_core.graph.storable import storable
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import axis_of, none_negative, require
 from armpy_core.readers.model import Lowering
@@ -91,6 +92,7 @@ def pad_with_own(b: Lowering, x: Tensor, pads: Sequence[Sequence[int]], mode: Pa
     return x
 
 
+@storable
 def _padded_positions(size: int, before: int, after: int, mode: PadMode) -> Array:
     return np.pad(np.arange(size, dtype=np.int32), (before, after), mode)
 

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from armpy_core.graph import Array, Shape, Tensor, is_symbolic, same_size
+from armpy_core.graph.storable import storable
 from armpy_core.ops import GraphBuilder
 from armpy_core.ops.registry import require
 from armpy_core.ops.window import Pads, Window, window_counts
@@ -26,11 +29,7 @@ def average_pool(b: Lowering, x: Tensor, window: Window, counted: Pads | None = 
     wide = np.promote_types(x.dtype, np.float32)
     sums = sum_pool(b, b.cast(x, dtype=wide), window)
     sizes, shape = x.shape[1:-1], (*sums.shape[1:-1], 1)
-
-    def shares(sizes: Shape, pads: Pads, counted: Pads | None, shape: Shape | None) -> Array:
-        counts = window_counts(sizes, replace(window, pads=pads), counted)
-        return np.broadcast_to(1 / np.maximum(counts, 1), shape or counts.shape).astype(wide)
-
+    shares = partial(_shares, window, wide)
     if not is_symbolic(sizes):
         factors = b.constant(shares(sizes, window.pads, counted, None))
     elif same_size(window.pads, counted or ((0, 0),) * window.rank):
@@ -38,6 +37,14 @@ def average_pool(b: Lowering, x: Tensor, window: Window, counted: Pads | None = 
     else:
         factors = b.table(shape, shares, sizes, window.pads, counted, shape)
     return b.cast(b.mul(sums, factors), dtype=x.dtype)
+
+
+@storable
+def _shares(
+    window: Window, dtype: np.dtype[Any], sizes: Shape, pads: Pads, counted: Pads | None, shape: Shape | None
+) -> Array:
+    counts = window_counts(sizes, replace(window, pads=pads), counted)
+    return np.broadcast_to(1 / np.maximum(counts, 1), shape or counts.shape).astype(dtype)
 
 
 def _pool(b: GraphBuilder, op: str, x: Tensor, window: Window) -> Tensor:

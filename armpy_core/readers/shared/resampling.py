@@ -4,12 +4,13 @@ A rule is a function of an axis's old and new size, so that it can be applied ag
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from armpy_core.graph import Array, Tensor, derived_size, same_size, typical_size
+from armpy_core.graph.storable import storable
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.shared.indexing import repeat, slice_axes
 
@@ -25,8 +26,7 @@ def pick(b: Lowering, x: Tensor, rules: Mapping[int, tuple[int, Nearest]]) -> Te
     for axis, (count, rule) in rules.items():
         size = x.shape[axis]
         factor = typical_size(count) // max(1, typical_size(size))
-        only_repeats = cache(partial(_only_repeats, rule, factor))  # Each new size of the input asks.
-        if same_size(count, factor * size) and derived_size(only_repeats, size) > 0:
+        if same_size(count, factor * size) and derived_size(partial(_only_repeats, rule, factor), size) > 0:
             repeats[axis] = factor
         else:
             x = b.gather(x, b.table((count,), partial(_positions, rule), size, count), axis=axis)
@@ -39,7 +39,7 @@ def blend(b: Lowering, x: Tensor, axis: int, count: int, rule: Taps) -> Tensor:
     taps = rule(typical_size(size), typical_size(count))[0].shape[1]
 
     def by_tap(part: int, dtype: Any) -> list[Tensor]:
-        table = b.table((taps, count), lambda *sizes: rule(*sizes)[part].T.astype(dtype), size, count)
+        table = b.table((taps, count), partial(_of_taps, rule, part, np.dtype(dtype)), size, count)
         return [slice_axes(b, table, {0: slice(tap, tap + 1)}) for tap in range(taps)]
 
     terms = [
@@ -49,9 +49,17 @@ def blend(b: Lowering, x: Tensor, axis: int, count: int, rule: Taps) -> Tensor:
     return reduce(b.add, terms)
 
 
+@storable
+@lru_cache(1024)  # Each new size of the input asks.
 def _only_repeats(rule: Nearest, factor: int, size: int) -> int:
     return np.array_equal(rule(size, factor * size), np.arange(size).repeat(factor))
 
 
+@storable
+def _of_taps(rule: Taps, part: int, dtype: np.dtype[Any], size: int, count: int) -> Array:
+    return rule(size, count)[part].T.astype(dtype)
+
+
+@storable
 def _positions(rule: Nearest, size: int, count: int) -> Array:
     return rule(size, count).astype(np.int32)

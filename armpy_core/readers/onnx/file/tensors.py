@@ -17,7 +17,7 @@ from armpy_core.graph.tensor import lazy_constant
 from armpy_core.ops.registry import require
 from armpy_core.readers.onnx.file.wire import Message
 from armpy_core.readers.shared.sizes import MOST_AXES, require_size
-from armpy_core.readers.storage import Storage
+from armpy_core.readers.storage import BytesStorage, Storage, stored_constant
 
 # In the order of TensorProto.DataType.
 _TYPE_NAMES = dict(
@@ -67,11 +67,14 @@ def read_tensor(message: Message, storage: Storage) -> tuple[str, Tensor | Forei
     try:
         if code in DTYPES:
             shape, dtype = _shape(message, _Field.DIMS), DTYPES[code]
-            load = _stored_bytes(message, storage, math.prod(shape) * dtype.itemsize, dtype.itemsize)
-            return name, _constant(shape, dtype, lambda: _from_bytes(load(), dtype))
+            file, offset = _place(message, storage, math.prod(shape) * dtype.itemsize, dtype.itemsize)
+            require_size(shape, dtype.itemsize)
+            return name, stored_constant(file, offset, TensorInfo(shape, dtype))
         if code in _NARROW:
             shape, (bits, wide) = _shape(message, _Field.DIMS), _NARROW[code]
-            load = _stored_bytes(message, storage, -(-math.prod(shape) * bits // 8), -(-bits // 8))
+            size = -(-math.prod(shape) * bits // 8)
+            file, offset = _place(message, storage, size, -(-bits // 8))
+            load = partial(file.read, file.start + offset, size)
             widened = _constant(shape, np.dtype(wide), lambda: _widen(load(), bits, wide)[: math.prod(shape)])
             return name, Foreign(foreign_type(code), widened)
     except ModelError as error:
@@ -116,34 +119,30 @@ def _constant(shape: Shape, dtype: np.dtype[Any], load: Callable[[], Array]) -> 
     return lazy_constant(TensorInfo(shape, dtype), lambda: load().reshape(shape))
 
 
-def _stored_bytes(message: Message, storage: Storage, size: int, itemsize: int) -> Callable[[], Array]:
-    """A function that gives the tensor's `size` bytes, from whichever field or file has them."""
+def _place(message: Message, storage: Storage, size: int, itemsize: int) -> tuple[Storage, int]:
+    """What has the tensor's `size` bytes, from whichever field or file, and how far from its start."""
     if message.enum(_Field.DATA_LOCATION, 2):
-        return _external_bytes(string_pairs(message.messages(_Field.EXTERNAL_DATA)), storage, size)
+        return _external_place(string_pairs(message.messages(_Field.EXTERNAL_DATA)), storage, size)
     raw = [span for span in message.spans(_Field.RAW_DATA)[-1:] if span.stop > span.start]
     spans = raw or message.float_spans(_Field.FLOAT_DATA, 4) + message.float_spans(_Field.DOUBLE_DATA, 8)
     if len(spans) == 1 and spans[0].stop - spans[0].start == size:
-        return partial(storage.read, spans[0].start, size)
+        return storage, spans[0].start - storage.start
     parts = [message.octets(spans)]
     for field in () if raw else (_Field.INT32_DATA, _Field.INT64_DATA, _Field.UINT64_DATA):
         parts.append(message.integers(field).astype(f"<u{itemsize}").view(np.uint8))
     data = np.concatenate(parts)
     require(data.size == size, f"its shape needs {size} bytes, but it has {data.size}")
-    return lambda: data
+    return BytesStorage(data.tobytes()), 0
 
 
-def _external_bytes(entries: dict[str, str], storage: Storage, size: int) -> Callable[[], Array]:
+def _external_place(entries: dict[str, str], storage: Storage, size: int) -> tuple[Storage, int]:
     location, offset = entries.get("location", ""), entries.get("offset", "0")
     require(offset.isdecimal() and len(offset) < 20, f"its offset {offset!r} is not a position in a file")
     length = entries.get("length", str(size))
     require(length == str(size), f"its shape needs {size} bytes, but its length is {length!r}")
     file = storage.beside(location)
     require(int(offset) + size <= file.size, f"it lies past the end of {location!r}, which may be truncated")
-    return partial(file.read, file.start + int(offset), size)
-
-
-def _from_bytes(data: Array, dtype: np.dtype[Any]) -> Array:
-    return np.asarray(data != 0 if dtype == np.bool_ else data.view(dtype))
+    return file, int(offset)
 
 
 def _widen(data: Array, bits: int, dtype: str) -> Array:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from armpy_core.graph import Array, Tensor, derived_size, is_symbolic
+from armpy_core.graph.storable import storable
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import DType, along
@@ -76,6 +77,7 @@ def _affine_grid(b: Lowering, theta: Tensor, size: Tensor, *, align_corners: int
     return b.reshape(moved, shape=(batch, *spatial, rank))
 
 
+@storable
 def _unit_points(spatial: tuple[int, ...], align_corners: bool, dtype: DType) -> Array:
     """For each place its coordinates from -1 to 1, the last axis first, and then a 1."""
     axes = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in spatial]
@@ -83,11 +85,13 @@ def _unit_points(spatial: tuple[int, ...], align_corners: bool, dtype: DType) ->
     return np.stack([*grids[::-1], np.ones(spatial)], -1).reshape(-1, len(spatial) + 1).astype(dtype)
 
 
+@storable
 def _float_count(first: float, stop: float, step: float, dtype: DType) -> int:
     # In float64, a float32 range from 0 to 0.3 by 0.1 could get one element more.
     wide = np.promote_types(dtype, np.float32).type
     return math.ceil(float((wide(stop) - wide(first)) / wide(step)))
 
 
+@storable
 def _evenly_spaced(first: float, step: float, count: int, dtype: DType) -> Array:
     return (first + np.arange(count) * step).astype(dtype)

@@ -4,10 +4,12 @@ ONNX names no generator, so values differ between runtimes. With a seed, every r
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from armpy_core.graph import Array, Tensor
+from armpy_core.graph.storable import storable
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowered, Lowering, OnHost
 from armpy_core.readers.onnx.operators.common import DType, filled
@@ -21,7 +23,26 @@ _FLOAT32 = np.dtype(np.float32)
 def _drawn(seed: float | None, draw: Callable[..., Sequence[Array]], shape: Sequence[int] = ()) -> OnHost:
     """`draw` gets a generator, and then the node's inputs."""
     entropy = None if seed is None else int(seed) % 2**32
-    return OnHost(lambda *inputs: draw(np.random.RandomState(entropy), *inputs), foldable=False, shape=shape)
+    return OnHost(partial(_seeded, entropy, draw), foldable=False, shape=shape)
+
+
+@storable
+def _seeded(entropy: int | None, draw: Callable[..., Sequence[Array]], *inputs: Array) -> Sequence[Array]:
+    return draw(np.random.RandomState(entropy), *inputs)
+
+
+@storable
+def _noise(
+    is_normal: bool,
+    parameters: tuple[float, float],
+    dtype: DType,
+    shape: Sequence[int] | None,
+    generator: np.random.RandomState,
+    *like: Array,
+) -> list[Array]:
+    """Without a `shape` it has that of the input."""
+    draw: Callable[..., Array] = generator.normal if is_normal else generator.uniform
+    return [np.asarray(draw(*parameters, like[0].shape if shape is None else shape), dtype)]
 
 
 @operator("RandomNormal")
@@ -35,9 +56,7 @@ def _normal(
     seed: float | None = None,
 ) -> OnHost:
     require_size(tuple(shape))
-    return _drawn(
-        seed, lambda generator, *_: [np.asarray(generator.normal(mean, scale, shape), dtype)], shape
-    )
+    return _drawn(seed, partial(_noise, True, (mean, scale), dtype, shape), shape)
 
 
 @operator("RandomUniform")
@@ -51,17 +70,33 @@ def _uniform(
     seed: float | None = None,
 ) -> OnHost:
     require_size(tuple(shape))
-    return _drawn(seed, lambda generator, *_: [np.asarray(generator.uniform(low, high, shape), dtype)], shape)
+    return _drawn(seed, partial(_noise, False, (low, high), dtype, shape), shape)
 
 
-@operator("RandomNormalLike", passes_to=_normal)
-def _normal_like(b: Lowering, x: Tensor, *, dtype: DType | None = None, **attributes: float) -> OnHost:
-    return _normal(b, shape=x.shape, dtype=dtype or x.dtype, **attributes)
+@operator("RandomNormalLike")
+def _normal_like(
+    b: Lowering,
+    x: Tensor,
+    *,
+    dtype: DType | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> OnHost:
+    return _drawn(seed, partial(_noise, True, (mean, scale), dtype or x.dtype, None), x.shape)
 
 
-@operator("RandomUniformLike", passes_to=_uniform)
-def _uniform_like(b: Lowering, x: Tensor, *, dtype: DType | None = None, **attributes: float) -> OnHost:
-    return _uniform(b, shape=x.shape, dtype=dtype or x.dtype, **attributes)
+@operator("RandomUniformLike")
+def _uniform_like(
+    b: Lowering,
+    x: Tensor,
+    *,
+    dtype: DType | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> OnHost:
+    return _drawn(seed, partial(_noise, False, (low, high), dtype or x.dtype, None), x.shape)
 
 
 @operator("Bernoulli")

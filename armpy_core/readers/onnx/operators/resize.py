@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from armpy_core.errors import ModelError
 from armpy_core.graph import Array, Tensor, derived_size, is_symbolic, same_size
+from armpy_core.graph.storable import storable
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowering
 from armpy_core.readers.onnx.operators.common import (
@@ -39,6 +40,7 @@ _TRANSFORMATIONS = (
 )
 
 
+@storable
 @dataclass(frozen=True)
 class _Axis:
     """`size` times `scale` is `results`, once it is rounded. `crop` is in fractions."""
@@ -117,27 +119,24 @@ def _resize(
     y = channels_last(b, x) if is_image else x
     changed = {axis - is_image: plan for axis, plan in changed.items()}
 
-    def sources(plan: _Axis, size: int, results: int) -> Array:
-        return replace(plan, size=size, results=results).sources(transformation)
-
-    def nearest(plan: _Axis, size: int, results: int) -> Array:
-        return _ROUNDINGS[one_of(nearest_mode, _ROUNDINGS)](sources(plan, size, results)).clip(0, size - 1)
-
-    def taps(plan: _Axis, stretch: float, size: int, results: int) -> tuple[Array, Array]:
-        kernel, radius = (_triangle, 1) if mode == "linear" else (partial(_cubic, a=cubic_coeff_a), 2)
-        return _taps(sources(plan, size, results), size, kernel, radius, stretch, exclude_outside)
-
     if one_of(mode, ("nearest", "linear", "cubic")) == "nearest":
+        nearest = partial(_nearest, transformation, nearest_mode)
         y = pick(b, y, {axis: (plan.results, partial(nearest, plan)) for axis, plan in changed.items()})
     else:
-        y = as_float(b, y)
+        y, cubic = as_float(b, y), cubic_coeff_a if mode == "cubic" else None
         for axis, plan in changed.items():
             stretch = max(1, 1 / float(plan.scale)) if antialias and plan.results else 1
-            y = blend(b, y, axis, plan.results, partial(taps, plan, stretch))
+            y = blend(
+                b,
+                y,
+                axis,
+                plan.results,
+                partial(_taps, transformation, plan, cubic, stretch, exclude_outside),
+            )
         y = b.cast(y if x.dtype.kind == "f" else b.round(y), dtype=x.dtype)
     if transformation == "tf_crop_and_resize":
         for axis, plan in changed.items():
-            at = sources(plan, int(plan.size), int(plan.results))
+            at = replace(plan, size=int(plan.size), results=int(plan.results)).sources(transformation)
             outside = along(b, (at < 0) | (at > int(plan.size) - 1), axis, y.ndim)
             y = b.where(outside, b.cast(np.float32(extrapolation_value), dtype=y.dtype), y)
     return channels_first(b, y) if is_image else y
@@ -179,6 +178,7 @@ def _plan(
     return [_Axis(size, _scaled(size, scale), scale) for size, scale in zip(before, factors, strict=True)]
 
 
+@storable
 def _scaled(size: int, scale: np.float32) -> int:
     """In float32, as the scales are: 0.7 times 10 is then 7, and not just under it."""
     if is_symbolic(size):
@@ -198,15 +198,25 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
+@storable
+def _nearest(transformation: str, rounding: str, plan: _Axis, size: int, results: int) -> Array:
+    sources = replace(plan, size=size, results=results).sources(transformation)
+    return _ROUNDINGS[one_of(rounding, _ROUNDINGS)](sources).clip(0, size - 1)
+
+
+@storable
 def _taps(
-    sources: Array,
-    size: int,
-    kernel: Callable[[Array], Array],
-    radius: int,
+    transformation: str,
+    plan: _Axis,
+    cubic: float | None,
     stretch: float,
     exclude_outside: int,
+    size: int,
+    results: int,
 ) -> tuple[Array, Array]:
-    """Positions and weights, each [results, taps]."""
+    """Positions and weights, each [results, taps]. Without the `cubic` coefficient they are linear."""
+    sources = replace(plan, size=size, results=results).sources(transformation)
+    kernel, radius = (_triangle, 1) if cubic is None else (partial(_cubic, a=cubic), 2)
     reach = int(np.ceil(radius * stretch))
     require_size((len(sources), 2 * reach))
     positions = np.floor(sources)[:, None] + np.arange(1 - reach, reach + 1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from armpy_core.graph import Array, Tensor
+from armpy_core.graph.storable import storable
 from armpy_core.ops.registry import require
 from armpy_core.readers.model import Lowered, Lowering, OnHost
 from armpy_core.readers.onnx.operators.registry import operator
@@ -11,7 +12,12 @@ from armpy_core.readers.shared.values import int_of
 
 @operator("NonZero")
 def _non_zero(b: Lowering, x: Tensor) -> OnHost:
-    return OnHost(lambda data: [np.argwhere(data).T.astype(np.int64)], shape=(x.ndim, None))
+    return OnHost(_places_of_non_zeros, shape=(x.ndim, None))
+
+
+@storable
+def _places_of_non_zeros(data: Array) -> list[Array]:
+    return [np.argwhere(data).T.astype(np.int64)]
 
 
 @operator("Compress")

@@ -1,0 +1,27 @@
+"""Importing a family of operators registers it."""
+
+from armpy_core.readers.onnx.operators import (  # noqa: F401
+    activations,
+    attention,
+    convolution,
+    detection,
+    einsum,
+    elementwise,
+    generators,
+    indexing,
+    linear,
+    microsoft,
+    movement,
+    normalization,
+    pooling,
+    qlinear,
+    quantization,
+    quantized_products,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    selection,
+    signal,
+)
