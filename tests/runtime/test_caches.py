@@ -187,11 +187,11 @@ def test_one_plan_serves_prompts_of_several_lengths(backend, caplog):
         past.type.tensor_type.shape.dim[3].dim_param = "depth"
     net = armpy.load(model, [backend], progress=lambda *step: made.append(step))
     with net, net.stream(feedback(TINY)) as stream, caplog.at_level("INFO", "armpy"):
-        for length in (12, 13, 17):
+        for length in (20, 21, 29):  # All on one side of any vector's width, where cl makes a new plan.
             made.clear()
             stream.reset()
             assert_decodes_as_onnx_runtime(stream, model, TINY, [(length, [length])])
-            assert bool(made) == (length == 12)
+            assert bool(made) == (length == 20)
     assert "in each step" not in caplog.text
 
 

@@ -28,7 +28,8 @@ def unit(pixels):
 INPUTS = {
     **dict.fromkeys(MOBILENETS, photos(224, names=("coffee.png", "chelsea.png"))),
     "face_detection_short_range": photos(128, lambda pixels: 2 * unit(pixels) - 1),
-    "selfie_segmentation": photos(256, unit),
+    # With no person in the picture, LiteRT's own rounding moves the mask by nearly FLOAT_ERROR.
+    "selfie_segmentation": photos(256, unit, ("astronaut.png",)),
     "vww_96_float": photos(96, unit),
     "vww_96_int8": photos(96, lambda pixels: (pixels ^ 128).view(np.int8)),
     "kws_ref_model_float32": lambda _: np.random.default_rng(0).normal(0, 9, (4, 1, 49, 10, 1)).astype("f"),
