@@ -3,6 +3,7 @@
 import platform
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -27,6 +28,30 @@ def hardware(monkeypatch):
     return open_hardware(None, cl.Context([drivers.matching(None)[0]]))
 
 
+def assert_multiplies_bytes_as_ref(hardware):
+    random, b = np.random.default_rng(0), armpy.GraphBuilder()
+    x = random.integers(0, 256, (1, 5, 7, 8), np.uint8)
+    weights = random.integers(-128, 128, (19, 3, 2, 8), np.int8)
+    x[0, :3], weights[0], weights[-1] = 255, -128, 127
+    graph = b.build({"y": b.conv2d(b.input("x", x.shape, x.dtype), weights, pads=((1, 1), (0, 1)))})
+    actual = armpy.load(graph, ["cl"], {"cl": {"context": hardware.context}}).run({"x": x})["y"]
+    np.testing.assert_array_equal(actual, armpy.load(graph, ["ref"]).run({"x": x})["y"], strict=True)
+
+
+def test_each_encoding_of_vnni_that_linux_reports_is_exact(hardware, monkeypatch):
+    flags = Path("/proc/cpuinfo").read_text().split() if hardware.target.is_x86 else []
+    encodings = [name for name in ("avx512", "avx") if f"{name}_vnni" in flags]
+    assert hardware.vnni in (encodings or [""])
+    texts, render = [], sources.render
+    monkeypatch.setattr(
+        sources, "render", lambda *args, **more: texts.append(render(*args, **more)) or texts[-1]
+    )
+    hardware.target = replace(hardware.target, vector_bytes=32, vector_registers=16)
+    for hardware.vnni in encodings:
+        assert_multiplies_bytes_as_ref(hardware)
+        assert ("%{vex%} vpdpbusd" if hardware.vnni == "avx" else '"vpdpbusd') in texts[-1]
+
+
 def test_bytes_are_multiplied_by_sdot(hardware, monkeypatch):
     """An Arm processor runs the instruction, and any other a stand-in."""
     texts, render, is_arm = [], sources.render, platform.machine() == "aarch64"
@@ -39,13 +64,7 @@ def test_bytes_are_multiplied_by_sdot(hardware, monkeypatch):
     if not is_arm:
         hardware.target = replace(hardware.target, vector_bytes=16, vector_registers=32, is_x86=False)
         hardware._has_sdot = True
-    random, b = np.random.default_rng(0), armpy.GraphBuilder()
-    x = random.integers(0, 256, (1, 5, 7, 8), np.uint8)
-    weights = random.integers(-128, 128, (19, 3, 2, 8), np.int8)
-    x[0, :3], weights[0], weights[-1] = 255, -128, 127
-    graph = b.build({"y": b.conv2d(b.input("x", x.shape, x.dtype), weights, pads=((1, 1), (0, 1)))})
-    actual = armpy.load(graph, ["cl"], {"cl": {"context": hardware.context}}).run({"x": x})["y"]
-    np.testing.assert_array_equal(actual, armpy.load(graph, ["ref"]).run({"x": x})["y"], strict=True)
+    assert_multiplies_bytes_as_ref(hardware)
     assert any("SDOT(" in text for text in texts)
 
 

@@ -8,17 +8,22 @@ import ctypes
 import itertools
 import os
 import pickle
+import re
 import shutil
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 IDLE_SECONDS = 20
 
-_PLATFORM_VERSION, _DEVICE_NAME, _ALL_DEVICES = 0x0901, 0x102B, c_uint64(0xFFFFFFFF)
+_PLATFORM_VERSION, _DEVICE_NAME, _DEVICE_VERSION, _ALL_DEVICES = 0x0901, 0x102B, 0x102F, c_uint64(0xFFFFFFFF)
 _BINARY_SIZES, _BINARIES, _BUILD_LOG, _PROGRAM_DEVICES = 0x1165, 0x1166, 0x1183, 0x1163
 _WORD = ctypes.sizeof(c_void_p)
+_POCL_DEVICE_WORDS = 128  # Its processor's name is among these.
+# LLVM's names, each with a flag that only processors at least that capable have.
+_PROCESSORS = {"skylake-avx512": "avx512bw", "haswell": "avx2", "x86-64": "sse2"}
 
 
 class BuildError(Exception):
@@ -31,6 +36,7 @@ class Builder:
     def __init__(self, library: CDLL, context: int, device: int) -> None:
         self._library, self._context, self._device = library, c_void_p(context), c_void_p(device)
         library.clCreateProgramWithSource.restype = library.clCreateProgramWithBinary.restype = c_void_p
+        _name_unknown_processor(library, device)
 
     def from_source(self, text: str, options: str) -> int:
         status, source = c_int(), c_char_p(text.encode())
@@ -63,6 +69,26 @@ class Builder:
             library.clReleaseProgram(handle)
             raise BuildError(f"clBuildProgram answered {status}: {_text(log)}")
         return program
+
+
+def _name_unknown_processor(library: CDLL, device: int) -> None:
+    """PoCL calls a processor that is newer than its LLVM "generic", and then builds nothing at all.
+
+    That holds for pip's PoCL on AMD's Zen 5. Later ones take a name from POCL_LLVM_CPU_NAME, but for this one
+    the name must be put into its device. The file of the process's memory makes a stray pointer a mere error.
+    """
+    version = _text(_info(library.clGetDeviceInfo, c_void_p(device), _DEVICE_VERSION))
+    if not re.search(r"HSTR: pthread-x86_64-\w+-linux-gnu-generic$", version):
+        return
+    with suppress(OSError), open("/proc/self/mem", "rb", 0) as memory, open("/proc/cpuinfo") as processors:
+        flags = processors.read().split()
+        best = next(name for name, flag in _PROCESSORS.items() if flag in flags)
+        name, libc = os.environ.get("POCL_LLVM_CPU_NAME", best), CDLL(None)
+        libc.strdup.restype = c_void_p
+        for i, word in enumerate(_words(os.pread(memory.fileno(), _POCL_DEVICE_WORDS * _WORD, device))):
+            with suppress(OSError, OverflowError):
+                if os.pread(memory.fileno(), 8, word) == b"generic\0":
+                    c_void_p.from_address(device + i * _WORD).value = libc.strdup(name.encode())
 
 
 def _info(ask: Callable[..., int], *question: object) -> bytes:

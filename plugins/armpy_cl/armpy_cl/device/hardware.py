@@ -90,7 +90,7 @@ class Hardware:
             largest_buffer=self.largest_buffer,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
             has_c_atomics=self.compiler.clang_for_cpu,
-            has_vnni=lambda: self.has_vnni,
+            has_vnni=lambda: bool(self.vnni),
             # On a CPU the GPU schedule only serves tests, and there it means tiles of local memory.
             profile=PROFILES["nvidia"]
             if device.type & cl.device_type.CPU
@@ -102,7 +102,8 @@ class Hardware:
 
     def compiler_of(self, source: Source, target: Target) -> sources.Compiler:
         """Only programs that would use VNNI pay for its probe."""
-        return self.compiler._replace(has_vnni=("shorts", True) in source.settings and target.has_vnni())
+        uses_vnni = ("shorts", True) in source.settings and target.has_vnni()
+        return self.compiler._replace(vnni=self.vnni) if uses_vnni else self.compiler
 
     def holds(self, tensor: Tensor) -> bool:
         """Whether it fits one buffer. Kernels index with ints, and need room above the last element."""
@@ -157,17 +158,18 @@ class Hardware:
             return False
 
     @cached_property
-    def has_vnni(self) -> bool:
-        """Whether the processor has integer dot products, which its compiler may not target."""
+    def vnni(self) -> str:
+        """The encoding of the processor's integer dot products, which its compiler may not target, or ""."""
+        if not self._may_have_vnni:
+            return ""
         try:
-            return self._may_have_vnni and bool(
-                self._answer("probe_vnni", "probe", np.zeros(1, np.int32), 1)[0]
-            )
+            avx512, avx = self._answer("probe_vnni", "probe", np.zeros(2, np.int32), 1)
         except BackendError:
-            return False
+            return ""
+        return "avx" if avx and self._vector_unit == "avx2" else "avx512" if avx512 else ""
 
     def has_vnni_for(self, store: Device) -> bool:
-        """The same, with its probe from a network's store, which also remembers a failed build."""
+        """Whether it has them, with the probe from a network's store, which also remembers a failed build."""
         if not self._may_have_vnni or store.stored("no inline assembly"):
             return False
         try:
@@ -177,7 +179,7 @@ class Hardware:
             if isinstance(error.__cause__, BuildError):
                 store.store("no inline assembly", b"1")
             return False
-        return self.has_vnni
+        return bool(self.vnni)
 
     def has_sdot_for(self, store: Device) -> bool:
         """Whether this is an Arm processor whose dot product of signed bytes compiles and is right."""
@@ -237,7 +239,7 @@ class Hardware:
 
     @property
     def _may_have_vnni(self) -> bool:
-        return self._vector_unit == "avx512"
+        return self._vector_unit in ("avx512", "avx2")
 
     @property
     def _is_from_ampere_on(self) -> bool:

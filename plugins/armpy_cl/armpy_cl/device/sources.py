@@ -24,7 +24,7 @@ class Compiler(NamedTuple):
     is_cpu: bool
     clang_for_cpu: bool
     divides_exactly: bool
-    has_vnni: bool = False
+    vnni: str = ""  # The encoding of those instructions, "avx512" or "avx", if the program is to use them.
     in_slices: bool = False
     is_nvidia: bool = False
 
