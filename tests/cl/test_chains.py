@@ -129,7 +129,7 @@ def test_a_kernel_of_fixed_size_may_read_at_a_varying_place(model, normal, sourc
         for length in (5, 7):
             feeds = {"x": normal(2, length, 8)}
             assert_close(net.run(feeds).values(), session(model).run(None, feeds))
-    assert [source.template for source in sources_used] == ["chain_start", "chain"]
+    assert [source.template for source in sources_used] == ["chain"]
 
 
 def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources_used):
@@ -143,9 +143,9 @@ def test_one_chain_serves_many_sizes_until_they_are_large(model, normal, sources
         return {source.template for source in sources_used}
 
     with armpy.load(model, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
-        assert templates_for((3, 20)) == {"chain_start", "chain"}
+        assert templates_for((3, 20)) == {"chain"}
         assert templates_for((2, 9), (3, 17), (2, 25)) == set()
-        assert templates_for((5, 200)) <= {"chain_start", "chain"}
+        assert templates_for((5, 200)) <= {"chain"}
         assert "product_cpu" in templates_for((2000, 900))
 
 
@@ -182,8 +182,8 @@ def test_workers_share_the_steps_whatever_threads_they_get(
         for _ in range(30):
             feeds = {"x": normal(1, 41, 37, 24)}
             assert_same_results(net.run(feeds), reference.run(feeds), 1e-4)
-    assert [source.template for source in sources_used] == ["chain_start", "chain"]
-    assert dict(sources_used[1].settings)["workers"] == workers
+    assert [source.template for source in sources_used] == ["chain"]
+    assert dict(sources_used[0].settings)["workers"] == workers
 
 
 def test_tools_see_the_layers_of_a_chain(normal):
@@ -258,4 +258,4 @@ def test_a_frame_of_a_voice_detector_is_one_launch(models, normal, sources_used)
     feeds = {"input": normal(1, 576), "state": normal(2, 1, 128), "sr": np.array(16000)}
     with armpy.load(path, ["cl"], {"cl": {"schedule": "cpu"}}) as net:
         assert_close(net.run(feeds).values(), peers.onnxruntime(path, feeds)(), 1e-4)
-    assert [source.template for source in sources_used] == ["chain_start", "chain"]
+    assert [source.template for source in sources_used] == ["chain"]

@@ -52,6 +52,15 @@ def test_numbers_beyond_the_limit_of_arguments_go_through_memory(hardware, launc
     assert launches and all(each.source.numbers_in_memory for each in launches)
 
 
+def test_so_do_the_sizes_of_a_chain(hardware, launches, normal):
+    hardware.most_argument_bytes = 64
+    layers = " ".join(f"x{i + 1} = Softmax<axis = {i % 2}>(x{i})" for i in range(8))
+    model = parsed(f"g (float[n, 7] x0) => (float[n, 7] x8) {{ {layers} }}")
+    feeds = [{"x0": normal(n, 7)} for n in (20, 21, 20)]
+    assert_as_ref(model, feeds, context=hardware.context, schedule="cpu")
+    assert [(each.source.template, each.source.numbers_in_memory) for each in launches] == [("chain", True)]
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "dtype"),
     [

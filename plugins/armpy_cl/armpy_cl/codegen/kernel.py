@@ -39,6 +39,10 @@ class Zeros(NamedTuple):
     nbytes: int
 
 
+class Counters(Zeros):
+    """A kernel may change them, if it leaves them zero. Only the launches of one queue share them."""
+
+
 # A Tensor that is no constant, input or output of the workload is scratch memory between its launches.
 Memory: TypeAlias = Tensor | Packed | Zeros
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _ROOMY_BYTES = 1 << 20
 _LAUNCHES_PER_FLUSH = 16
-_STAGING = -1  # The number of the scratch buffer for transfers.
+_STAGING, _COUNTERS = -1, -2  # The numbers of the scratch buffers for transfers, and for `counters`.
 _COPYING_GROUP = 32
 
 
@@ -142,6 +142,12 @@ class Queue(Allocator):
             size = room if roomy else nbytes
             self._scratch[number] = cl.Buffer(self.hardware.context, cl.mem_flags.READ_WRITE, size)
         return self._scratch[number]
+
+    def counters(self, nbytes: int) -> cl.Buffer:
+        if _COUNTERS not in self._scratch or self._scratch[_COUNTERS].size < nbytes:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            self._scratch[_COUNTERS] = cl.Buffer(self.hardware.context, flags, hostbuf=bytes(nbytes))
+        return self._scratch[_COUNTERS]
 
     def is_due_for_flush(self, launches: int) -> bool:
         """Asked once for each new workload. They run in the order in which they are made."""

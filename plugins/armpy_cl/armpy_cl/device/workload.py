@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from armpy_cl.codegen.kernel import Launch, Memory, Zeros
+from armpy_cl.codegen.kernel import Counters, Launch, Memory, Zeros
 from armpy_cl.device.launching import Launcher, check, flusher
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
@@ -136,6 +136,8 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
         raise UnsupportedError("it needs more scratch memory than one buffer of the device holds")
 
     def resolved(memory: Memory) -> int | cl.Buffer | Growing:
+        if isinstance(memory, Counters):
+            return queue.counters(memory.nbytes)
         if isinstance(memory, Zeros):
             return (
                 device.zeros(memory.nbytes)

@@ -107,8 +107,9 @@ def _chained(
     planned = chains.Planned(target, [step for node in kernels for step in steps[node]])
     attrs = {"chain": tuple(members), "workers": workers, "planned": planned}
     whole = fuse("chain", list(pieces.values()), attrs, outputs, inputs=list(inputs))
-    launch = chains.plan(whole, planned.steps, target)[-1]
-    if len(kernels) > _MOST_KERNELS or launch.argument_bytes > MOST_ARGUMENT_BYTES:
+    launch = chains.plan(whole, planned.steps, target)
+    # Its numbers can go into one more buffer.
+    if len(kernels) > _MOST_KERNELS or 8 * (len(launch.buffers) + 1) > MOST_ARGUMENT_BYTES:
         halves = run[: len(run) // 2], run[len(run) // 2 :]
         return [node for half in halves for node in _chained(graph, half, steps, target, workers)]
     # The comparison leaves a guard.

@@ -78,9 +78,9 @@ def launches_of(node: Node, target: Target) -> list[Launch]:
     if "chain" in node.attrs:
         planned, members, workers = (node.attrs[name] for name in ("planned", "chain", "workers"))
         if planned.target is target:
-            return chains.plan(node, planned.steps, target)
+            return [chains.plan(node, planned.steps, target)]
         steps = [step for member in members for step in steps_of(member, target, workers)]
-        return chains.plan(node, steps, target)
+        return [chains.plan(node, steps, target)]
     if "pair" in node.attrs:
         first, second = node.attrs["pair"]
         together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)

@@ -2,7 +2,7 @@
 
 A kernel whose work-groups have one work-item needs no barrier, so it can be called as a function, once for
 each of its groups. templates/chain.cl.j2 has one such function for each program, and reads the steps from
-a table. Symbolic sizes in the table are arguments of a launch before it, which fills them in on a copy.
+a table. Symbolic sizes leave gaps in the table, and come as the launch's numbers.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from armpy_cl.codegen.kernel import Launch, Memory, Packed, Source, Zeros
+from armpy_cl.codegen.kernel import Counters, Launch, Memory, Packed, Source, Zeros
 from armpy_cl.kernels import attention
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target, ceil_div, ceil_power_of_two
@@ -57,7 +57,7 @@ def step_target(target: Target, op: str | None, workers: int) -> Target:
     return replace(narrow, cpu_schedule=op in _IN_CPU_FORM, packings=None)
 
 
-def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
+def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
     steps, workers = through_reshapes(steps, node.attrs["chain"]), node.attrs["workers"]
     used = {_name_of(memory): memory for step in steps for memory in step.buffers}
     ends = {*node.inputs, *node.outputs}
@@ -67,48 +67,39 @@ def plan(node: Node, steps: Sequence[Launch], target: Target) -> list[Launch]:
 
     places: _Places = {name: (i, 0) for i, name in enumerate(own, _ARENA + 1)}
     constants = _joined(copied.values(), places)
-    # The arena starts with room for a copy of the table, and for each step's counters.
-    table_ints = sum(_HEADER_INTS + 2 * len(step.buffers) + len(step.numbers) // 4 for step in steps) + 1
-    counters_at, counters = _aligned(4 * table_ints) // 4, len(steps) * (1 + workers) * (workers > 1)
-    nbytes = _place_in_arena(steps, between, places, _aligned(4 * (counters_at + counters * _COUNTER_INTS)))
+    nbytes = _place_in_arena(steps, between, places)
 
     functions = {source: i for i, source in enumerate(dict.fromkeys(step.source for step in steps))}
-    rows = [number for step in steps for number in _row(step, functions[step.source], places)]
-    variables = {size: i for i, size in enumerate(dict.fromkeys(x for x in rows if not is_fixed(x)))}
-    gaps = [number for at, x in enumerate(rows) if not is_fixed(x) for number in (at, variables[x])]
-    table = GraphBuilder().constant([*(x if is_fixed(x) else 0 for x in rows), -1, *gaps, -1], np.int32)
+    rows = [_row(step, functions[step.source], places) for step in steps]
+    ints = [number for row in rows for number in row]
+    variables = {size: i for i, size in enumerate(dict.fromkeys(x for x in ints if not is_fixed(x)))}
+    gaps = [number for at, x in enumerate(ints) if not is_fixed(x) for number in (at, variables[x])]
+    table = GraphBuilder().constant([*(x if is_fixed(x) else 0 for x in ints), -1, *gaps, -1], np.int32)
     # Kept under the table, the copies are freed with the plan.
     pool = Packed(table, constants.dtype, ("chain", *copied), lambda _: constants)
-    buffers = (table, pool, Tensor(TensorInfo((nbytes,), np.uint8)), *own.values())
+    counters = [Counters(4 * _COUNTER_INTS * (1 + len(steps) * (1 + workers)))] * (workers > 1)
+    buffers = (table, pool, Tensor(TensorInfo((nbytes,), np.uint8)), *own.values(), *counters)
+    numbers = (len(ints) + 1, *variables) if variables else ()
+    room = ceil_power_of_two(max(len(numbers), 64)) if numbers else 0  # So that fewer programs serve.
     settings = {
         "members": tuple(functions),
         "buffers": len(buffers),
-        "has_start": bool(variables or counters),
+        "ints": room,
+        "longest_step": max(map(len, rows)),
         "workers": workers,
         "counter_ints": _COUNTER_INTS,
         "threads": threads_of(target),
         "shorts": any(("shorts", True) in source.settings for source in functions),
     }
     source = Source("chain", tuple(settings.items()), (), (), (), (), ())
-    whole = Launch(source, buffers, _bytes([counters_at] * (workers > 1)), (workers,), threads_of(target))
-    if not settings["has_start"]:
-        return [whole]
-    # Rounded up, so that fewer programs serve.
-    room = ceil_power_of_two(max(len(variables) + 2, 64))
-    ints = (counters_at, counters, *variables)
-    source = Source("chain_start", (("ints", room), ("counter_ints", _COUNTER_INTS)), (), (), (), (), ())
-    numbers = _bytes(ints).ljust(4 * room, b"\0")
-    return [Launch(source, (table, buffers[_ARENA]), numbers, (1,), 1, ints=ints), whole]
+    data = np.array([*map(typical_size, numbers)], np.int32).tobytes().ljust(4 * room, b"\0")
+    return Launch(source, buffers, data, (workers,), threads_of(target), ints=numbers)
 
 
 def arena_bytes(chain: Launch) -> int:
     arena = chain.buffers[_ARENA]
     assert isinstance(arena, Tensor)
     return arena.info.nbytes
-
-
-def _bytes(ints: Iterable[int]) -> bytes:
-    return np.array([*map(typical_size, ints)], np.int32).tobytes()
 
 
 def through_reshapes(steps: Sequence[Launch], members: Sequence[Node]) -> list[Launch]:
@@ -138,10 +129,11 @@ def _row(step: Launch, function: int, places: _Places) -> list[int]:
     return [function, length, step.groups[0], math.prod(step.groups[1:]) * step.rounds, *operands, *numbers]
 
 
-def _place_in_arena(steps: Sequence[Launch], between: set[Tensor], places: _Places, end: int) -> int:
+def _place_in_arena(steps: Sequence[Launch], between: set[Tensor], places: _Places) -> int:
     """Tensors of one size take turns in one place, which keeps the arena in the cache. Returns its size."""
     last_use = {x: i for i, step in enumerate(steps) for x in step.buffers if isinstance(x, Tensor)}
     free: dict[int, list[int]] = defaultdict(list)
+    end = _ALIGNMENT  # No buffer is empty.
     for i, step in enumerate(steps):
         tensors = dict.fromkeys(x for x in step.buffers if isinstance(x, Tensor) and x in between)
         for x in (x for x in tensors if x not in places):
