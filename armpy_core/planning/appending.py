@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from armpy_core.graph import Graph, Node, Shape, Tensor, TensorInfo, is_symbolic, same_size
 from armpy_core.graph.graph import needed_nodes
@@ -21,6 +23,7 @@ class Cache(NamedTuple):
     axis: int
     shape: Shape
     nbytes: int
+    dtype: np.dtype[Any]
 
 
 def appending(
@@ -52,7 +55,7 @@ def appending(
                 "reshape", usual.outputs, concat.outputs, {"shape": concat.output.shape}, concat.name
             )
             rewritten[concat][:1] = [*nodes, usual, whole]
-        caches[name], outputs[later] = Cache(later, axis, y.shape, y.info.nbytes), nodes[-1].output
+        caches[name], outputs[later] = Cache(later, axis, y.shape, y.info.nbytes, y.dtype), nodes[-1].output
     nodes = [node for each in rewritten.values() for node in each]
     inputs = {name: x for name, x in graph.inputs.items() if name not in caches}
     return Graph(inputs, outputs, needed_nodes(nodes, outputs.values())), caches

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -106,31 +107,64 @@ class Stage:
     in_detail: bool = False  # As the hook armpy_rewrite has it.
     _formulas: Callable[[Sizes], None] | None = field(default=None, init=False)
 
-    def sizes_for(self, arrivals: Sequence[Arrival], last_run: Sizes | None = None) -> Sizes | None:
+    def sizes_for(
+        self, arrivals: Sequence[Arrival], last_run: Sizes | None = None, only_telling: bool = False
+    ) -> Sizes | None:
         """None if the stage does not serve them. The sizes of a `last_run` show which ones a run needs."""
-        if layout_of(arrivals) != self._layout:
+        sizes = (self._telling if only_telling else self._expected).sizes_of(arrivals)
+        if sizes is None or not self.space.admits(sizes):
             return None
-        pattern = self.pattern
-        numbers = tuple(
-            [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
-        )
-        sizes = Sizes([(size, numbers[place]) for size, place in self._variables.items()])
-        if sizes[pattern] != numbers or not self.space.admits(sizes):
-            return None
-        if last_run and self._variables and not self._formulas:
+        if last_run and self._expected.variables and not self._formulas:
             self._formulas = compiled_formulas(last_run, sizes)
         if self._formulas:
             self._formulas(sizes)
         return sizes
 
     @cached_property
-    def _layout(self) -> list[Any]:
-        return layout_of(self.made_for)
+    def telling(self) -> Mapping[str, Shape]:
+        """The arrivals to look at straight after a step of this stage, with their parts of the pattern.
+
+        Caches that the step found alike and left alike are alike still, so one tells of all.
+        """
+        pattern, parts, seen = iter(self.pattern), {}, set()
+        for arrival in self.made_for:
+            name, part = arrival[0], tuple(islice(pattern, len(_numbers_of([arrival]))))
+            cache = self.plan.caches.get(name)
+            kind = (part, cache.shape) if cache else (part,) if name in self.plan.unchanged else name
+            if kind not in seen:
+                seen.add(kind)
+                parts[name] = part
+        return parts
 
     @cached_property
-    def _variables(self) -> dict[int, int]:
-        """Each with a place that it has in the pattern."""
-        return {size: place for place, size in enumerate(self.pattern) if isinstance(size, Size)}
+    def _expected(self) -> _Expected:
+        return _Expected(self.made_for, self.pattern)
+
+    @cached_property
+    def _telling(self) -> _Expected:
+        pattern = tuple(size for part in self.telling.values() for size in part)
+        return _Expected([arrival for arrival in self.made_for if arrival[0] in self.telling], pattern)
+
+
+class _Expected:
+    """Arrivals with the layout of `like`, and numbers that fit the pattern."""
+
+    def __init__(self, like: Sequence[Arrival], pattern: Shape) -> None:
+        self._layout, self._pattern = layout_of(like), pattern
+        self.variables = {size: place for place, size in enumerate(pattern) if isinstance(size, Size)}
+
+    def sizes_of(self, arrivals: Sequence[Arrival]) -> Sizes | None:
+        if layout_of(arrivals) != self._layout:
+            return None
+        numbers = _numbers_of(arrivals)
+        sizes = Sizes([(size, numbers[place]) for size, place in self.variables.items()])
+        return sizes if sizes[self._pattern] == numbers else None
+
+
+def _numbers_of(arrivals: Sequence[Arrival]) -> Shape:
+    return tuple(
+        [n for _, _, shape, data in arrivals for n in (shape + data if type(data) is tuple else shape)]
+    )
 
 
 def layout_of(arrivals: Sequence[Arrival]) -> list[Any]:

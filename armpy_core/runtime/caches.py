@@ -46,7 +46,7 @@ class Caches:
         """Replace the values that do not lie as the plan wants them by copies. False if there are none."""
         misplaced = [
             name
-            for name, (_, axis, _, nbytes) in plan.caches.items()
+            for name, (_, axis, _, nbytes, _) in plan.caches.items()
             if type(x := values[name]) is not Rows or x.axis != axis or x.buffer.nbytes < sizes[nbytes]
         ]
         strays = {name: x for name, x in values.items() if type(x) is Rows and name not in plan.caches}
@@ -64,7 +64,7 @@ class Caches:
             array, values[name] = values[name], memory.allocate(backend, values[name].nbytes)
             memory.write(name, array, values[name], "it is kept as state")
         for name in misplaced:
-            _, axis, shape, nbytes = plan.caches[name]
+            _, axis, shape, nbytes, _ = plan.caches[name]
             if name not in self.buffers or self.buffers[name].nbytes < sizes[nbytes]:
                 room = _room(sizes[nbytes], sizes[shape[axis]], len(plan.caches))
                 self.buffers[name] = memory.allocate(backend, room)

@@ -14,7 +14,7 @@ from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_each
 from armpy_core.graph import Array, Node, Sizes, Tensor, TensorInfo, is_symbolic
 from armpy_core.planning.garbage import collector_paused
-from armpy_core.planning.plan import Plan
+from armpy_core.planning.plan import Plan, Port
 from armpy_core.readers.symbolic import Table
 from armpy_core.runtime.memory import Bound, Buffer, Memory, Value, mode_of
 
@@ -48,9 +48,9 @@ class Execution:
         self._places: dict[tuple[Backend, Tensor], Buffer] = {}
         self._meeting_places: dict[Tensor, Array] = {}
         self._own: list[list[Buffer]] = []
-        # For the ends of each run so far: its actions, and the buffer that serves each port.
+        # For the ends of each run so far: its actions, and the end and buffer of each port but the caches.
         self._actions: dict[Ends, list[Action]] = {}
-        self._port_buffers: dict[Ends, list[Buffer]] = {}
+        self._port_buffers: dict[Ends, list[tuple[Port, Buffer | Bound, Buffer]]] = {}
         self._resizable: dict[Ends, list[Workload]] = {}
         self._resized: set[Ends] = set()
         # By node and buffers. Each list holds its workload from the moment it exists until it is released.
@@ -118,9 +118,15 @@ class Execution:
         """The actions of a run. Workloads are reconfigured from its own, or else from one `like` it."""
         if (actions := self._actions.get(ends)) is not None:
             return actions
-        buffers = self._port_buffers[ends] = [
+        buffers = [
             self.memory.use(end, port.backend) or own[0] if isinstance(end, Bound) else end
             for port, end, own in zip(self.plan.ports, ends, self._own, strict=True)
+        ]
+        caches = {cache.output for cache in self.plan.caches.values()}
+        self._port_buffers[ends] = [
+            (port, end, buffer)
+            for port, end, buffer in zip(self.plan.ports, ends, buffers, strict=True)
+            if not (port.is_output and port.name in caches)
         ]
         places = {
             (port.backend, port.root): buffer for port, buffer in zip(self.plan.ports, buffers, strict=True)
@@ -158,14 +164,12 @@ class Execution:
         values: Mapping[str, Value],
         perform: Callable[[Action], object] | None = None,
     ) -> dict[str, Value]:
-        """Queue the work, and return where the outputs will lie. `perform` does each action, if given."""
+        """Queue the work, and say where outputs other than caches will lie. `perform` does each action."""
         actions, memory = self.connect(ends), self.memory
         if sizes is not self.sizes or ends not in self._resized:
             self._resize(sizes, ends, actions)
         results: dict[str, Value] = {}
-        for (name, is_output, _, _, info), end, buffer in zip(
-            self.plan.ports, ends, self._port_buffers[ends], strict=True
-        ):
+        for (name, is_output, _, _, info), end, buffer in self._port_buffers[ends]:
             if is_output:
                 buffer.shape, buffer.dtype, results[name] = sizes[info.shape], info.dtype, buffer
                 if type(end) is Bound:

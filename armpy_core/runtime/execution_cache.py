@@ -64,6 +64,11 @@ class ExecutionCache:
         ready[1].last_used = self._clock
         return ready
 
+    def renew(self, stage: Stage, execution: Execution) -> bool:
+        """Mark it as used, if it is still the stage's."""
+        execution.last_used = self._clock
+        return self._by_stage.get(stage) is execution
+
     def evict(self) -> None:
         by_age = sorted(self._by_stage.items(), key=lambda item: item[1].last_used)
         nbytes = {

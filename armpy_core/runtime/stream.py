@@ -36,6 +36,9 @@ class Stream:
         self._hidden = {
             name: np.asarray(first, order="C") for name, (_, first) in runner.hidden_state.items()
         }
+        self._all_feedback = self._feedback | {
+            name: later for name, (later, _) in runner.hidden_state.items()
+        }
         self._first_shapes: dict[str, Shape] = {}  # As the first step since a reset found them.
         self._cut_axes: dict[str, int] = {}  # A cut can undo the growth that showed them.
         grows = any(_may_grow(runner, *names) for names in self._feedback.items())
@@ -134,9 +137,7 @@ class Stream:
 
     def _step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         workspace = self._workspace
-        workspace.feedback = self._feedback | {
-            name: later for name, (later, _) in self._runner.hidden_state.items()
-        }
+        workspace.feedback = self._all_feedback
         shapes = self._first_shapes or {name: x.shape for name, x in {**feeds, **workspace.state}.items()}
         try:
             outputs = self._runner.run_in(workspace, feeds, {}, self._outputs)

@@ -18,6 +18,7 @@ from armpy_core.planning.tracing import DecidersNeeded
 from armpy_core.readers.model import Call, IndexCheck, Loop, OnHost
 from armpy_core.readers.symbolic import MOST_ELEMENTS
 from armpy_core.runtime.caches import Caches, Rows
+from armpy_core.runtime.decoding import InPlace, Step
 from armpy_core.runtime.execution import Ends, Execution
 from armpy_core.runtime.execution_cache import ExecutionCache, Ready
 from armpy_core.runtime.host_calls import results_of
@@ -28,6 +29,8 @@ from armpy_core.runtime.observer import Observer, current_observer
 _T = TypeVar("_T")
 # A name, and whether it is an output's: an input and an output may have the same.
 Key: TypeAlias = tuple[str, bool]
+Values: TypeAlias = Mapping[str, Value]
+State: TypeAlias = Mapping[str, Value | Rows]
 
 
 class Workspace:
@@ -39,7 +42,7 @@ class Workspace:
     """
 
     def __init__(self, planner: Planner) -> None:
-        self.state: Mapping[str, Value | Rows] = {}
+        self.state: State = {}
         self.start = planner.start
         self.feedback: Mapping[str, str] = {}
         self.bound: dict[object, Mapping[Key, Bound]] = {}
@@ -89,10 +92,10 @@ class Workspace:
         if self._observer:
             self._observer.before_run(self._planner.start.model, {name: x.shape for name, x in feeds.items()})
         try:
-            needed = None
             if self.feedback:
-                feeds, needed = self._with_state(feeds), _buffers(self.state)
-            values = self._run_from(self.start, feeds, self._direct(targets), needed)
+                values, state = self._step(feeds, self._direct(targets))
+            else:
+                values, state = self._run_from(self.start, feeds, targets, None)[0], {}
             for name, target in targets.items():
                 if target.shape != values[name].shape:
                     raise target.misfit(values[name].shape)
@@ -102,7 +105,6 @@ class Workspace:
                 name: targets[name].array if name in targets else memory.copy_of(name, values[name])
                 for name in wanted
             }
-            state = {name: self._kept(later, values[later]) for name, later in self.feedback.items()}
             memory.wait()
             memory.end_run(failed=False)
             if self.executions.has_litter:
@@ -180,9 +182,22 @@ class Workspace:
             else targets
         )
 
-    def _kept(self, name: str, value: Value | Rows) -> Value | Rows:
+    def _step(self, feeds: Mapping[str, Value], targets: Mapping[str, Bound]) -> tuple[Values, State]:
+        """The outputs, and the next state."""
+        state = self.state
+        if type(state) is InPlace and not self._observer and (later := state.after(self.start, feeds)):
+            stage, execution, ends, *_ = step = later.step
+            if self.executions.renew(stage, execution):
+                return self._results(stage, execution, later.sizes, {**feeds, **step.unchanged}, ends), later
+        values, in_place = self._run_from(self.start, self._with_state(feeds), targets, _buffers(state))
+        if in_place and len(in_place) == len(self.feedback):
+            return values, in_place
+        kept = {self.feedback[name]: x for name, x in (in_place or {}).items()}
+        return values, {name: kept.get(y) or self._kept(y, values[y]) for name, y in self.feedback.items()}
+
+    def _kept(self, name: str, value: Value) -> Value:
         """State must not lie in memory that the caller can change."""
-        if isinstance(value, Rows) or (isinstance(value, Buffer) and not value.imported):
+        if isinstance(value, Buffer) and not value.imported:
             return value
         return self.memory.copy_of(name, value, "it is kept as state")
 
@@ -192,32 +207,49 @@ class Workspace:
         values: Mapping[str, Value],
         targets: Mapping[str, Bound],
         needed: set[Buffer] | None,
-    ) -> Mapping[str, Value]:
-        """Run stage after stage. `needed` buffers keep their values; it is None if no stage can run twice."""
+    ) -> tuple[Values, InPlace | None]:
+        """Run stage after stage. `needed` buffers keep their values; it is None if no stage can run twice.
+
+        The result is the outputs but for the caches, and the state that a stream's plan has left in place.
+        """
         while True:
             in_use = () if needed is None else needed | _buffers(values)
-            ends = partial(self._ends, values, targets, in_use)
-            stage, execution, sizes = self._ready(point, values, ends)
-            results: dict[str, Any] = self._run_stage(stage, execution, sizes, values, ends(execution, sizes))
-            for output, axis, shape, _ in stage.plan.caches.values():
-                results[output] = Rows(buffer := results[output], axis, sizes[shape], buffer.dtype)
-            if needed is not None:
-                # A backend that cannot reconfigure writes every run's result to the same buffer.
-                for name, y in results.items():
-                    if isinstance(y, Buffer) and not y.backend.can_reconfigure:
-                        results[name] = self.memory.on_host(name, y, f"{y.backend.name} cannot reconfigure")
-            for name, source in stage.passed.items():
-                results[name] = values[source]
-            for name, table in stage.listed.items():
-                results[name] = table.at(sizes)
+            find_ends = partial(self._ends, values, targets, in_use)
+            stage, execution, sizes = self._ready(point, values, find_ends)
+            ends = find_ends(execution, sizes)
+            results = self._results(stage, execution, sizes, values, ends, needed is not None)
             if stage.next is None:
-                return results | {name: np.asarray(x.value, order="C") for name, x in stage.constants.items()}
+                stays = stage.plan.caches or stage.plan.unchanged
+                return results, InPlace(Step.of(stage, execution, ends, values), sizes) if stays else None
             if stage.cut:
                 results |= self._run_cut(stage.cut, results, needed)
             point, values = (
                 stage.next,
                 {name: results[name] for name in stage.next.needs if name in results},
             )
+
+    def _results(
+        self,
+        stage: Stage,
+        execution: Execution,
+        sizes: Sizes,
+        values: Values,
+        ends: Ends,
+        recurs: bool = False,
+    ) -> dict[str, Value]:
+        """If the stage `recurs`, it may run again while they are needed."""
+        results = self._run_stage(stage, execution, sizes, values, ends)
+        for name, y in results.items() if recurs else ():
+            # A backend that cannot reconfigure writes every run's result to the same buffer.
+            if isinstance(y, Buffer) and not y.backend.can_reconfigure:
+                results[name] = self.memory.on_host(name, y, f"{y.backend.name} cannot reconfigure")
+        for name, source in stage.passed.items():
+            results[name] = values[source]
+        for name, table in stage.listed.items():
+            results[name] = table.at(sizes)
+        for name, x in () if stage.next else stage.constants.items():
+            results[name] = np.asarray(x.value, order="C")
+        return results
 
     def _ends(
         self, values: Any, targets: Any, needed: Collection[Buffer], execution: Execution, sizes: Sizes
@@ -302,7 +334,7 @@ class Workspace:
                 self.memory.wait()
                 self.executions.evict()
                 self.collect([*needed, *values.values()])
-            return self._run_from(start, values, {}, needed)
+            return self._run_from(start, values, {}, needed)[0]
 
         stacks = {
             name: Stack(self.memory, self._stack_buffers.setdefault((call, name), []), needed)

@@ -125,6 +125,37 @@ def test_state_that_is_more_than_appended_to_is_copied_and_says_so(body, caplog)
     assert "in each step" in caplog.text
 
 
+UNEVEN = """g (float[n] x, float[a] p, float[a] q, float[b] r)
+    => (float y, float[c] p2, float[d] q2, float[e] r2) {
+    twice = Concat<axis = 0>(x, x)
+    p2 = Concat<axis = 0>(p, x)  q2 = Concat<axis = 0>(q, twice)  r2 = Concat<axis = 0>(r, x)
+    all = Concat<axis = 0>(p2, q2, r2)  y = ReduceSum<keepdims = 0>(all)
+}"""
+
+
+@pytest.mark.parametrize("lengths", [(0, 0, 0), (2, 2, 2), (3, 3, 9)])
+def test_caches_that_start_alike_may_grow_apart(lengths, monkeypatch):
+    monkeypatch.setattr(caches, "_FIRST_LENGTH", 4)
+    state = {name: noise(n, seed=n) for name, n in zip("pqr", lengths, strict=True)}
+    with armpy.load(parsed(UNEVEN), ["ref"]) as net, net.stream({x: f"{x}2" for x in state}) as stream:
+        stream.reset(state)
+        for step, n in enumerate([2] * 6 + [1] * 6 + [3, 2] * 4):
+            x = noise(n, seed=step)
+            state = {name: np.concatenate([past, x, x][: 2 + (name == "q")]) for name, past in state.items()}
+            assert_close([stream.run({"x": x})["y"]], [sum(map(np.sum, state.values()))], residue=1e-4)
+        np.testing.assert_equal(stream.state, state)
+
+
+def test_a_token_looks_at_one_of_its_caches():
+    with armpy.load(decoder(TINY, 0), ["ref"]) as net, net.stream(feedback(TINY)) as stream:
+        for total in range(1, 5):
+            stream.run({"input_ids": [[1]], "attention_mask": [[1] * total]})
+        step = stream._workspace.state.step
+        stream.run({"input_ids": [[1]], "attention_mask": [[1] * 5]})
+        assert stream._workspace.state.step is step
+        assert len(step.stage.telling.keys() & feedback(TINY)) == 1
+
+
 def test_one_output_may_feed_two_states():
     model = parsed("""g (float[2, new] x, float[2, other] echo, float[2, old] past)
     => (float[2, n] y, float[2, all] present) {
