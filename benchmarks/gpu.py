@@ -65,7 +65,7 @@ def _armpy(case: Case, **options: object) -> Run:
 
 
 def portable(case: Case) -> Run:
-    return _armpy(case, matrix_units=False)
+    return _armpy(case, without=["matrix_units", "relays"])
 
 
 def matrix_units(case: Case) -> Run:

@@ -7,6 +7,7 @@ import pytest
 from armpy_cl.device import features, nvidia, sources
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
+from armpy_cl.fusion import relaying
 
 import armpy_core as armpy
 
@@ -32,6 +33,40 @@ def sources_used(monkeypatch):
     return used
 
 
+def stand_in(monkeypatch, templates):
+    real = sources._environment()
+    loader = jinja2.ChoiceLoader([jinja2.DictLoader(templates), real.loader])
+    environment = real.overlay(loader=loader, cache_size=0)
+    monkeypatch.setattr(sources, "_environment", lambda: environment)
+    monkeypatch.setattr(armpy.limits, "store_bytes", 0)
+
+
+SIGNALS_IN_SOFTWARE = """
+#define ACQUIRE(count, counter) count = atomic_add(counter, 0)
+#define RELEASE(counter) atomic_inc(counter)
+#define FAIL() break
+#define restrict // Oclgrind cannot run what inlining makes of it.
+"""
+
+
+@pytest.fixture
+def relays(monkeypatch):
+    """On NVIDIA's GPUs, or else under Oclgrind, where all steps must then have groups of one size."""
+    hardware = open_hardware(None, None)
+    if nvidia.drives(hardware.device):
+        return
+    if "Oclgrind" not in hardware.name:
+        pytest.skip("needs an NVIDIA GPU, or Oclgrind")
+    stand_in(monkeypatch, {"signals.cl.j2": SIGNALS_IN_SOFTWARE})
+    monkeypatch.setitem(hardware.probed, "relays", "")
+
+    def may_join(earlier, own, may_join=relaying._may_join):
+        return may_join(earlier, own) and len({x.group_size for steps in (*earlier, own) for x in steps}) == 1
+
+    monkeypatch.setattr(relaying, "_may_join", may_join)
+    monkeypatch.setattr(relaying, "_MOST_GROUPS", 1000)
+
+
 @pytest.fixture
 def matrix_units(monkeypatch):
     """The real ones, or under Oclgrind software that does the same."""
@@ -45,18 +80,13 @@ def matrix_units(monkeypatch):
         "mma.cl.j2": "matrix_units_in_software.cl.j2",
         "warpgroups.cl.j2": "warpgroups_in_software.cl.j2",
     }
-    stand_ins = {name: Path(__file__).with_name(file).read_text("utf-8") for name, file in files.items()}
-    real = sources._environment()
-    loader = jinja2.ChoiceLoader([jinja2.DictLoader(stand_ins), real.loader])
-    environment = real.overlay(loader=loader, cache_size=0)
+    stand_in(monkeypatch, {name: Path(__file__).with_name(x).read_text("utf-8") for name, x in files.items()})
 
     def with_exchange(source, compiler, render=sources.render, **more):
         text = render(source, compiler, **more)
         return text.replace("UNPACK;", "UNPACK; local uint4 exchange[512];") if "exchange" in text else text
 
-    monkeypatch.setattr(sources, "_environment", lambda: environment)
     monkeypatch.setattr(sources, "render", with_exchange)
-    monkeypatch.setattr(armpy.limits, "store_bytes", 0)
     monkeypatch.setitem(vars(hardware), "has_matrix_units", True)
 
 

@@ -11,7 +11,7 @@ WANTS_MANY_REGISTERS = "#define WANTS_MANY_REGISTERS"  # That takes an option, w
 
 def shared_out(texts: Mapping[str, str], builders: int) -> list[Sequence[str]]:
     """Their names in batches of about equal size, and as many for each builder."""
-    # A chain redefines words of the language, and is as long as a batch anyway.
+    # A chain or a relay redefines words of the language, and is as long as a batch anyway.
     alone = [name for name, text in texts.items() if "#define kernel " in text]
     greedy = [name for name, text in texts.items() if WANTS_MANY_REGISTERS in text and name not in alone]
     # Their batches are assembled twice.
@@ -35,6 +35,25 @@ def joined(texts: Iterable[str]) -> str:
         lines += [f"#define {name} {name}_in_{place}" for name in declared]
         lines += [text, *(f"#undef {name}" for name in declared + macros)]
     return "\n".join([*lines, first])
+
+
+def with_locals_in_struct(text: str) -> str:
+    """Only a kernel can declare local memory. So the program's one gets its arrays as `Locals *locals`."""
+    fields = []
+
+    def pointers(declaration: re.Match[str]) -> str:
+        kind, arrays = declaration.groups()
+        fields.append(f"{kind} {arrays};")
+        named = re.findall(r"(\w+)\[[^]]*\]((?:\[[^]]*\])*)", arrays)
+        return "".join(f"local {kind} (*const {name}){inner} = locals->{name};" for name, inner in named)
+
+    text = re.sub(r"^ *(?:volatile )?local (\w+) (\w+\[.*);$", pointers, text, flags=re.MULTILINE)
+    return re.sub(
+        r"^ *kernel ",
+        f"typedef struct {{ {' '.join(fields) or 'int none;'} }} Locals;\nkernel ",
+        text,
+        flags=re.MULTILINE,
+    )
 
 
 def names_in(text: str) -> tuple[list[str], list[str]]:

@@ -28,7 +28,7 @@ EXTENSIONS = {
     "dot_amd": ("cl_amd_device_attribute_query",),
     "warpgroups": (),
 }
-FEATURES = (*EXTENSIONS, "matrix_units", "sdot")
+FEATURES = (*EXTENSIONS, "matrix_units", "relays", "sdot")
 
 _ITEMS = 16
 
@@ -40,6 +40,10 @@ def obstacle(device: ClDevice, feature: str) -> str:
     hardware = device.hardware
     if feature == "matrix_units":
         return "" if hardware.has_matrix_units else "the device has none that pass their probe"
+    if feature == "relays":
+        # That probe shows that inline PTX works, on a GPU that is new enough.
+        is_fit = nvidia.drives(hardware.device) and hardware.has_matrix_units
+        return hardware.probed.get(feature, "" if is_fit else "the device is no NVIDIA GPU from Ampere on")
     if feature == "sdot":
         return "" if hardware.has_sdot_for(device) else "the device is no Arm processor that passes its probe"
     if missing := [name for name in EXTENSIONS[feature] if name not in hardware.extensions]:

@@ -155,7 +155,9 @@ class ClDevice(Device):
         missing = [
             source for source in names if source is wanted.source or not programs.find(names[source], self)
         ]
-        if len(missing) >= _KERNELS_IN_A_SECOND or any(source.template == "chain" for source in missing):
+        if len(missing) >= _KERNELS_IN_A_SECOND or any(
+            source.template in ("chain", "relay") for source in missing
+        ):
             self.before_long_compile()
         for node in nodes:
             self._unbuilt.pop(node, None)

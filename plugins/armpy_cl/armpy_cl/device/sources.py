@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from armpy_cl.codegen.formulas import extreme
 from armpy_cl.codegen.kernel import Source
 from armpy_cl.codegen.types import ctype
-from armpy_cl.device.batches import names_in
+from armpy_cl.device.batches import names_in, with_locals_in_struct
 
 if TYPE_CHECKING:
     import jinja2
@@ -63,4 +63,5 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(ctype=ctype, extreme=extreme, program_text=render, names_in=names_in)
+    environment.globals.update(with_locals_in_struct=with_locals_in_struct)
     return environment

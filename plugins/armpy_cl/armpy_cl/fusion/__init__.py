@@ -9,6 +9,7 @@ from armpy_cl.fusion.concats import nest_concats
 from armpy_cl.fusion.grouping import group
 from armpy_cl.fusion.half_storage import store_in_half
 from armpy_cl.fusion.pairing import pair
+from armpy_cl.fusion.relaying import relay
 from armpy_cl.fusion.siblings import merge_siblings
 from armpy_cl.fusion.splitting import split_weights
 from armpy_cl.target import Target
@@ -24,4 +25,7 @@ def rewrite(graph: Graph, target_of_plans: Target) -> Graph:
     graph = store_in_half(graph) if target.half_storage else graph
     graph = absorb(graph, target)
     graph = chain(graph, target_of_plans) if target.chains else graph
-    return graph if target.cpu_schedule else pair(graph, target)
+    if target.cpu_schedule:
+        return graph
+    graph = pair(graph, target)
+    return relay(graph, target_of_plans) if target.chains else graph

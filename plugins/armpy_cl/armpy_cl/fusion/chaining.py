@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from itertools import groupby
 
 from armpy_cl.codegen.kernel import MOST_ARGUMENT_BYTES, Launch
+from armpy_cl.fusion.runs import as_one
 from armpy_cl.kernels import chains, decoding, region_of, scans, steps_of
 from armpy_cl.kernels.work import WORK_PER_ELEMENT, products_of, work_of
 from armpy_cl.sizes import is_fixed
 from armpy_cl.target import Target
 from armpy_core import Graph
-from armpy_core.backend import Node, Tensor, fuse, same_size, typical_size
+from armpy_core.backend import Node, same_size, typical_size
 
 # Work is counted in multiplications. With more than this, the other compute units gain more than a launch
 # costs. The GPU's limits are estimates of what takes one of them about 8 µs.
@@ -87,41 +87,16 @@ def _steps(node: Node, work: int, target: Target, workers: int) -> list[Launch]:
 def _chained(
     graph: Graph, run: list[Node], steps: Mapping[Node, list[Launch]], target: Target, workers: int
 ) -> list[Node]:
-    """Nodes that do what `run` does. Reshapes stay views: of what a chain reads, or of what it writes."""
+    """Nodes that do what `run` does."""
     kernels = [node for node in run if node.op != "reshape"]
     if len(kernels) < _FEWEST_KERNELS:
         return run
-    inside, roots = set(run), {y: y for node in kernels for y in node.outputs}
-    for node in run:
-        if node.op == "reshape" and node.inputs[0] in roots:
-            roots[node.output] = roots[node.inputs[0]]
-    members = [node for node in run if node.outputs[0] in roots]
-    wanted = [y for y in roots if graph.is_output(y) or not inside.issuperset(graph.consumers(y))]
-    inputs = dict.fromkeys(x for node in members for x in node.inputs if x not in roots)
-    outputs = list(dict.fromkeys(roots[y] for y in wanted))
-
-    # Several kernels may have taken in one view, and another may read it from memory.
-    pieces: dict[Tensor, Node] = {}
-    for node in members:
-        pieces |= {y: p for y, p in region_of(node).producers.items() if not (y in pieces or y in inputs)}
     planned = chains.Planned(target, [step for node in kernels for step in steps[node]])
-    attrs = {"chain": tuple(members), "workers": workers, "planned": planned}
-    whole = fuse("chain", list(pieces.values()), attrs, outputs, inputs=list(inputs))
+    whole, nodes = as_one(graph, run, "chain", {"workers": workers, "planned": planned})
     launch = chains.plan(whole, planned.steps, target)
     # Its numbers can go into one more buffer.
     if len(kernels) > _MOST_KERNELS or 8 * (len(launch.buffers) + 1) > MOST_ARGUMENT_BYTES:
         halves = run[: len(run) // 2], run[len(run) // 2 :]
         return [node for half in halves for node in _chained(graph, half, steps, target, workers)]
     # The comparison leaves a guard.
-    if chains.arena_bytes(launch) > _MOST_ARENA_BYTES:
-        return run
-    views = [
-        replace(node, inputs=(roots[node.output],))
-        for node in members
-        if node.op == "reshape" and node.output in wanted
-    ]
-    return [
-        *(node for node in run if node.outputs[0] not in roots),
-        replace(whole, name=kernels[0].name),
-        *views,
-    ]
+    return run if chains.arena_bytes(launch) > _MOST_ARENA_BYTES else nodes

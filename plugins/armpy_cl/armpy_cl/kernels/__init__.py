@@ -18,6 +18,7 @@ from armpy_cl.kernels import (
     pairs,
     recurrent,
     reductions,
+    relays,
     scans,
     selection,
     windows,
@@ -70,11 +71,19 @@ def steps_of(node: Node, target: Target, workers: int) -> list[Launch]:
     )
 
 
+def _apart(node: Node, target: Target) -> list[Launch]:
+    members = [member for member in node.attrs["chain"] if member.op != "reshape"]
+    launches = [launch for member in members for launch in launches_of(member, target)]
+    return chains.through_reshapes(launches, node.attrs["chain"])
+
+
 def launches_of(node: Node, target: Target) -> list[Launch]:
     if "chain" in node.attrs and not target.chains:
-        members = [member for member in node.attrs["chain"] if member.op != "reshape"]
-        apart = [launch for member in members for launch in launches_of(member, target)]
-        return chains.through_reshapes(apart, node.attrs["chain"])
+        return _apart(node, target)
+    if node.op == "relay":
+        planned = node.attrs["planned"]
+        steps = chains.through_reshapes(planned.steps, node.attrs["chain"])
+        return [relays.plan(steps)] if planned.target is target else _apart(node, target)
     if "chain" in node.attrs:
         planned, members, workers = (node.attrs[name] for name in ("planned", "chain", "workers"))
         if planned.target is target:

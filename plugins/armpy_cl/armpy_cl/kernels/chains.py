@@ -59,7 +59,7 @@ def step_target(target: Target, op: str | None, workers: int) -> Target:
 
 def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
     steps, workers = through_reshapes(steps, node.attrs["chain"]), node.attrs["workers"]
-    used = {_name_of(memory): memory for step in steps for memory in step.buffers}
+    used = {name_of(memory): memory for step in steps for memory in step.buffers}
     ends = {*node.inputs, *node.outputs}
     between = {x for x in used.values() if isinstance(x, Tensor) and not (x.is_constant or x in ends)}
     copied = {name: memory for name, memory in used.items() if _is_copied(memory)}
@@ -116,15 +116,21 @@ def _is_copied(memory: Memory) -> bool:
     return tensor.is_constant and tensor.info.nbytes <= _MOST_COPIED_BYTES
 
 
-def _name_of(memory: Memory) -> Hashable:
+def name_of(memory: Memory) -> Hashable:
     """Equal for weights that are packed alike."""
     return memory[:3] if isinstance(memory, Packed) else memory
 
 
+def numbers_of(step: Launch) -> list[int]:
+    """Its struct as ints, with the symbolic ones in their places."""
+    numbers: list[int] = np.frombuffer(step.numbers, np.int32).tolist()
+    numbers[step.ints_at // 4 : step.ints_at // 4 + len(step.ints)] = step.ints
+    return numbers
+
+
 def _row(step: Launch, function: int, places: _Places) -> list[int]:
-    operands = [number for memory in step.buffers for number in places[_name_of(memory)]]
-    numbers, first = np.frombuffer(step.numbers, np.int32).tolist(), step.ints_at // 4
-    numbers[first : first + len(step.ints)] = step.ints
+    operands = [number for memory in step.buffers for number in places[name_of(memory)]]
+    numbers = numbers_of(step)
     length = _HEADER_INTS + len(operands) + len(numbers)
     return [function, length, step.groups[0], math.prod(step.groups[1:]) * step.rounds, *operands, *numbers]
 
@@ -154,7 +160,7 @@ def _joined(constants: Iterable[Memory], places: _Places) -> Array:
     """Their bytes, which are never none."""
     joined = bytearray(_ALIGNMENT)
     for memory in constants:
-        places[_name_of(memory)] = _CONSTANTS, len(joined)
+        places[name_of(memory)] = _CONSTANTS, len(joined)
         if isinstance(memory, Packed):
             joined += memory.pack(memory.constant.value).astype(memory.dtype).tobytes()
         else:
