@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -60,11 +61,11 @@ def relays(monkeypatch):
     stand_in(monkeypatch, {"signals.cl.j2": SIGNALS_IN_SOFTWARE})
     monkeypatch.setitem(hardware.probed, "relays", "")
 
-    def may_join(earlier, own, may_join=relaying._may_join):
-        return may_join(earlier, own) and len({x.group_size for steps in (*earlier, own) for x in steps}) == 1
+    def may_join(earlier, own, target, may_join=relaying._may_join):
+        sizes = {step.group_size for steps in (*earlier, own) for step in steps}
+        return len(sizes) == 1 and may_join(earlier, own, replace(target, compute_units=1000))
 
     monkeypatch.setattr(relaying, "_may_join", may_join)
-    monkeypatch.setattr(relaying, "_MOST_GROUPS", 1000)
 
 
 @pytest.fixture

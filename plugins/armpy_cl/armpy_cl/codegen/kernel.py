@@ -78,6 +78,7 @@ class Launch(NamedTuple):
     variant: str = ""  # Of kernels/variants.py, if its family has any.
     slices: int = 1
     is_optional: bool = False  # It has one round or none.
+    local_bytes: int = 0  # Of a work-group, where that limits how many a compute unit holds.
 
     @property
     def argument_bytes(self) -> int:

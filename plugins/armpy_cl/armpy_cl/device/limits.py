@@ -10,7 +10,7 @@ from armpy_core.backend import Node, same_size
 # A tenth of a second at 40 GFLOP/s.
 _WORK_PER_SLICE = 1 << 31
 # They ask for the size of their range, which a slice would change. Each bounds its own work, or only copies.
-NEVER_SLICED = ("chain", "pack", "top_k")
+NEVER_SLICED = ("chain", "relay", "pack", "top_k")
 
 
 def launches_within(hardware: Hardware, node: Node, target: Target) -> list[Launch]:

@@ -32,6 +32,8 @@ from armpy_core.backend import Array, Tensor, same_size
 _HEAVY_LEADS = ("window", "dense")
 _DENSE_BYTES = 16 * 256 + 4 * WIDEST_DENSE  # Of local memory, for that lead.
 _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
+_STEP_CYCLES = 5000  # What one more kernel costs the GPU itself.
+_LONG_CYCLES = 12000
 
 
 def takes_lead(p: Product, target: Target) -> bool:
@@ -90,6 +92,7 @@ def _plan(method: Method, p: Product, target: Target, tile: Tile) -> list[Launch
     kernel.pointer("b", b)
     if p.lead:
         p.lead.define(kernel, unit)
+    tile = tile._replace(stages=min(tile.stages, own.height // tile.depth) if mma else tile.stages)
     launch = kernel.launch(
         {Method.PLAIN: "product_gpu", Method.WARPGROUPS: "product_warpgroups"}.get(method, "product_mma"),
         (ceil_div(p.rows, tile.tile_rows) * b_width // tile.tile_cols, p.batch),
@@ -104,10 +107,10 @@ def _plan(method: Method, p: Product, target: Target, tile: Tile) -> list[Launch
         whole_tiles=is_fixed and p.inner == own.height,
         out_lanes=out_lanes,
         threads=threads,
-        **tile._replace(stages=min(tile.stages, own.height // tile.depth) if mma else tile.stages)._asdict(),
+        **tile._asdict(),
         **({"wide_b": p.b.tensor.dtype != np.int8, "splits": method is Method.SPLIT_FLOATS} if mma else {}),
     )
-    return [*launches, launch]
+    return [*launches, launch._replace(local_bytes=tile.local_bytes(problem))]
 
 
 class _Packing(NamedTuple):
@@ -190,7 +193,12 @@ def _cycles(p: Product, target: Target) -> float:
 
 
 def _cycles_apart(p: Product, target: Target) -> float:
-    return _cycles(replace(p, lead=None), target) + _LAUNCH_CYCLES
+    # By itself a normalization is light enough for a relay, and so is a product of halves.
+    is_step = p.lead and p.lead.kind == "normalization" and _stored_type(p, target) == np.float16
+    alone = _cycles(replace(p, lead=None), target)
+    # While a long product runs, the host gets ahead with its launches.
+    is_hidden = alone >= _LONG_CYCLES or (is_step and target.has("relays"))
+    return alone + (_STEP_CYCLES if is_hidden else _LAUNCH_CYCLES)
 
 
 def _least_cycles(target: Target, problem: Problem) -> float:
