@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import jinja2
 import numpy as np
 import pytest
+from armpy_cl import fusion
 from armpy_cl.device import features, nvidia, sources
 from armpy_cl.device.hardware import open_hardware
 from armpy_cl.device.network import ClDevice
@@ -50,6 +51,12 @@ SIGNALS_IN_SOFTWARE = """
 """
 
 
+@pytest.fixture(autouse=True)
+def no_relays(monkeypatch):
+    """They would hide the kernels that a test looks at."""
+    monkeypatch.setattr(fusion, "relay", lambda graph, _: graph)
+
+
 @pytest.fixture
 def relays(monkeypatch):
     """On NVIDIA's GPUs, or else under Oclgrind, where all steps must then have groups of one size."""
@@ -59,7 +66,10 @@ def relays(monkeypatch):
     if "Oclgrind" not in hardware.name:
         pytest.skip("needs an NVIDIA GPU, or Oclgrind")
     stand_in(monkeypatch, {"signals.cl.j2": SIGNALS_IN_SOFTWARE})
-    monkeypatch.setitem(hardware.probed, "relays", "")
+    obstacle = features.obstacle
+    monkeypatch.setattr(
+        features, "obstacle", lambda device, name: name != "relays" and obstacle(device, name)
+    )
 
     def may_join(earlier, own, target, may_join=relaying._may_join):
         sizes = {step.group_size for steps in (*earlier, own) for step in steps}

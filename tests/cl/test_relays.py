@@ -17,6 +17,11 @@ GPU = Target(False, 16, 16, 100, 1024, 48 << 10, passes_probe=lambda feature: fe
 OPTIONS = {"cl": {"schedule": "gpu"}}
 
 
+@pytest.fixture
+def no_relays():
+    """In place of the one that turns them off."""
+
+
 @pytest.fixture(autouse=True)
 def no_chains(monkeypatch):
     """They would take kernels as small as these."""

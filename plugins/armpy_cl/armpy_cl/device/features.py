@@ -43,7 +43,7 @@ def obstacle(device: ClDevice, feature: str) -> str:
     if feature == "relays":
         # That probe shows that inline PTX works, on a GPU that is new enough.
         is_fit = nvidia.drives(hardware.device) and hardware.has_matrix_units
-        return hardware.probed.get(feature, "" if is_fit else "the device is no NVIDIA GPU from Ampere on")
+        return "" if is_fit else "the device is no NVIDIA GPU from Ampere on"
     if feature == "sdot":
         return "" if hardware.has_sdot_for(device) else "the device is no Arm processor that passes its probe"
     if missing := [name for name in EXTENSIONS[feature] if name not in hardware.extensions]:

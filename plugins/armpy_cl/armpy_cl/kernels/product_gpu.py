@@ -32,8 +32,7 @@ from armpy_core.backend import Array, Tensor, same_size
 _HEAVY_LEADS = ("window", "dense")
 _DENSE_BYTES = 16 * 256 + 4 * WIDEST_DENSE  # Of local memory, for that lead.
 _LAUNCH_CYCLES = 12000  # About 7 µs, which a launch costs a quick host of an H200.
-_STEP_CYCLES = 5000  # What one more kernel costs the GPU itself.
-_LONG_CYCLES = 12000
+_STEP_CYCLES = 5000  # What one more step costs a relay.
 
 
 def takes_lead(p: Product, target: Target) -> bool:
@@ -195,10 +194,8 @@ def _cycles(p: Product, target: Target) -> float:
 def _cycles_apart(p: Product, target: Target) -> float:
     # By itself a normalization is light enough for a relay, and so is a product of halves.
     is_step = p.lead and p.lead.kind == "normalization" and _stored_type(p, target) == np.float16
-    alone = _cycles(replace(p, lead=None), target)
-    # While a long product runs, the host gets ahead with its launches.
-    is_hidden = alone >= _LONG_CYCLES or (is_step and target.has("relays"))
-    return alone + (_STEP_CYCLES if is_hidden else _LAUNCH_CYCLES)
+    launch = _STEP_CYCLES if is_step and target.has("relays") else _LAUNCH_CYCLES
+    return _cycles(replace(p, lead=None), target) + launch
 
 
 def _least_cycles(target: Target, problem: Problem) -> float:
