@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from armpy_core.planning.tracing import DecidersNeeded, trace
 from armpy_core.readers.model import Call, OnHost
 from armpy_core.traces.archive import Archive
 
+_MOST_DATA_BYTES = 64
 _MOST_ALIKE = 4  # Traces that differ only in the sizes that they serve. Each is unpacked to be tried.
 
 
@@ -26,7 +28,9 @@ def simplified_stage(
     point.learn_labels(arrivals)
     if not (archive and (key := _key(archive, point, arrivals, varies))):
         return _traced(point, arrivals, varies, points)
-    if deciders := archive.get(f"{key} deciders"):
+    # A value of one element may decide as a number, where a longer one is left to a further stage.
+    of_deciders = f"{key} deciders {archive.key([min(math.prod(shape), 2) for _, _, shape, _ in arrivals])}"
+    if deciders := archive.get(of_deciders):
         raise DecidersNeeded(deciders)
     free = None
     for place in (f"{key} {number}" for number in range(_MOST_ALIKE)):
@@ -38,7 +42,7 @@ def simplified_stage(
     try:
         stage = _traced(point, arrivals, varies, points)
     except DecidersNeeded as needed:
-        archive.put(f"{key} deciders", needed.names)
+        archive.put(of_deciders, needed.names)
         raise
     if free and _is_storable(stage):
         archive.put(free, _parts(stage), space=stage.space)
@@ -55,7 +59,9 @@ def _traced(
 
 def _key(archive: Archive, point: Point, arrivals: Sequence[Arrival], varies: bool) -> str | None:
     """Of all that a trace depends on, but for the model and the arrivals' numbers."""
-    if point.inlined or point.model.unsupported:
+    # Longer data is the caller's own, and seldom comes again.
+    has_data = any(type(data) is bytes and len(data) > _MOST_DATA_BYTES for *_, data in arrivals)
+    if point.inlined or point.model.unsupported or has_data:
         return None
     layout = [
         (name, dtype, rank, repr(data), point.labels[name], point.quantizations.get(name))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -32,41 +31,71 @@ def with_archive(
     """The model that `read` gives, once it is needed. `saved` has the entries of a saved network."""
     archive = Archive(partial(_files, storage), saved if limits.trust_saved_code else {})
     key = f"outline {archive.key()}"
-    # For the size of each model that has traces on disk, its weight files. No other model is hashed.
-    worth_hashing = Store(lambda: {"version": "sizes of traced models"})
-    if not (outline := archive.get(key)) and (listed := worth_hashing.get(str(storage.size))):
-        with suppress(ModelError):  # It may be another model of that size.
-            for location in json.loads(listed):
-                storage.beside(location)
-            archive.store = _store_of(storage, meanwhile)
-            outline = archive.get(key)
+    disk = _Disk(storage, meanwhile)
+    if not (outline := archive.get(key)) and disk.knows_the_model():
+        archive.store = disk.store()
+        outline = archive.get(key)
     if outline:
         return _outlined(storage, archive, read, *outline)
 
-    hashed, model = len(storage.neighbours), read(storage)
+    model, archive.store = read(storage), None
     if model.unsupported:
         return model
-    count, nbytes = len(model.calls), sum(x.size for x in (storage, *storage.neighbours.values()))
-    if not (limits.store_bytes and count >= _FEWEST_CALLS and nbytes <= count * _MOST_BYTES_PER_CALL):
-        archive.store = None
-    elif not archive.store or hashed < len(storage.neighbours):
-        archive.store = _store_of(storage, meanwhile)
-        worth_hashing.put(str(storage.size), json.dumps(list(storage.neighbours)).encode())
+    count, nbytes = len(model.calls), sum(x.size for x in _files(storage).values())
+    if limits.store_bytes and count >= _FEWEST_CALLS and nbytes <= count * _MOST_BYTES_PER_CALL:
+        archive.store = disk.store()
+        disk.note_the_model()
     archive.put(key, (count, {name: getattr(model, name) for name in _FIELDS}))
     return replace(model, archive=archive)
+
+
+class _Disk:
+    """Finds a model's traces in the store. A file is hashed only if one of its size has some."""
+
+    def __init__(self, storage: Storage, meanwhile: Callable[[], object]) -> None:
+        self._storage, self._meanwhile = storage, meanwhile
+        self._models = Store(lambda: {"version": "models with traces"})
+        self._digests: dict[Span, str] = {}
+
+    def knows_the_model(self) -> bool:
+        """If so, its weight files are now open."""
+        if not (
+            self._models.get(str(self._storage.size)) and (listed := self._models.get(self._own_digest()))
+        ):
+            return False
+        try:
+            for location in json.loads(listed):
+                self._storage.beside(location)
+        except ModelError:  # The reader says it in full.
+            return False
+        return True
+
+    def note_the_model(self) -> None:
+        self._models.put(self._own_digest(), json.dumps(list(self._storage.neighbours)).encode())
+        self._models.put(str(self._storage.size), b"1")
+
+    def store(self) -> Store:
+        identity = self._digests_of(_files(self._storage))
+        return Store(lambda: {"version": revision(), **identity})
+
+    def _own_digest(self) -> str:
+        return self._digests_of({"": self._storage})[""]
+
+    def _digests_of(self, files: Mapping[str, Storage]) -> dict[str, str]:
+        spans = {name: Span(x, x.start, x.size) for name, x in files.items()}
+        with hashing([span for span in spans.values() if span not in self._digests], self._digests):
+            self._meanwhile()
+        for file in files.values():
+            _require_unchanged(file)
+        return {name: self._digests[span] for name, span in spans.items()}
 
 
 def _files(storage: Storage) -> dict[str, Storage]:
     return {"model": storage} | {f"beside {location}": x for location, x in dict(storage.neighbours).items()}
 
 
-def _store_of(storage: Storage, meanwhile: Callable[[], object]) -> Store:
-    files = {name: Span(x, x.start, x.size) for name, x in _files(storage).items()}
-    digests: dict[Span, str] = {}
-    with hashing(list(files.values()), digests):
-        meanwhile()
-    identity = {name: digests[span] for name, span in files.items()}
-    return Store(lambda: {"version": revision(), **identity})
+def _require_unchanged(file: Storage) -> None:
+    file.read(file.start, 0)
 
 
 def _outlined(
@@ -74,7 +103,7 @@ def _outlined(
 ) -> Model:
     @cache
     def whole() -> Model:
-        storage.read(storage.start, 0)  # It fails if the file has changed.
+        _require_unchanged(storage)
         return read(storage)
 
     constants, calls = _UnreadConstants(whole), _UnreadCalls(whole, count)

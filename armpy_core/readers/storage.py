@@ -28,6 +28,10 @@ _ALIGNMENT = 128
 _stored: weakref.WeakValueDictionary[tuple[Storage, int, TensorInfo], Tensor] = weakref.WeakValueDictionary()
 
 
+class FileChanged(ModelError):
+    pass
+
+
 class Storage(Protocol):
     """A file may lie within a larger one, from `start` on. Offsets count from the larger one's beginning."""
 
@@ -104,7 +108,7 @@ class FileStorage:
             self._file.seek(offset)
             count = self._file.readinto(data.data)
         if count < size or self._version() != self._opened_as:
-            raise ModelError(f"{self._path} has changed since it was loaded: load it again")
+            raise FileChanged(f"{self._path} has changed since it was loaded: load it again")
         return data
 
     def beside(self, location: str) -> Storage:

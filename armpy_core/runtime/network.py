@@ -38,7 +38,8 @@ _Parts: TypeAlias = tuple[Files | Graph, list[Compiled]]
 class Network:
     """Made by `load`. Safe to use from many threads.
 
-    It pickles as what `save` writes, and the arguments of `load`. The copy opens its devices on first use.
+    It pickles as its model, what its backends have compiled, and the arguments of `load`. The copy opens its
+    devices on first use.
     """
 
     _stand_in: StandIn | None

@@ -22,6 +22,7 @@ from armpy_core.graph import Array, TensorInfo, is_symbolic
 from armpy_core.graph.tensor import constant
 from armpy_core.planning.planner import Planner, Progress
 from armpy_core.readers.model import Model
+from armpy_core.readers.storage import FileChanged
 from armpy_core.runtime.arrays import Signature
 from armpy_core.runtime.execution_cache import Ready
 from armpy_core.runtime.memory import Bound
@@ -211,7 +212,7 @@ class Runner:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        if self.is_static or not isinstance(cause, ArmpyError):
+        if self.is_static or isinstance(cause, FileChanged) or not isinstance(cause, ArmpyError):
             return error
         shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in given.items())
         return InputError(f"the model cannot take inputs of these shapes: {shapes}. {error}")

@@ -206,6 +206,47 @@ def test_a_file_that_changes_with_its_size_and_date_kept_is_another_model(tmp_pa
         assert bool(work) == is_new
 
 
+def test_a_file_that_is_overwritten_while_it_is_read_leaves_no_trace(tmp_path, monkeypatch):
+    path, read, feeds = tmp_path / "model.onnx", readers._read_onnx, {"x": noise(3, 64)}
+    onnx.save(dense(0), path)
+    os.utime(path, (1, 1))
+    with monkeypatch.context() as patch, pytest.raises(armpy.ModelError, match="has changed"):
+        patch.setattr(readers, "_read_onnx", lambda storage: (read(storage), onnx.save(dense(1), path))[0])
+        armpy.load(path, ["ref"])
+    assert_right(armpy.load(path, ["ref"]), dense(1), feeds)
+
+
+@pytest.mark.parametrize("traced", ["store"], indirect=True)
+def test_a_file_that_changes_later_is_blamed_and_not_the_inputs(traced):
+    path = traced(tiny.with_weights(BRANCHING), {"x": np.ones(3, "f4")})
+    with armpy.load(path, ["ref"]) as net, pytest.raises(armpy.ModelError, match="has changed"):
+        os.utime(path, (1, 1))
+        net.run({"x": -np.ones(3, "f4")})
+
+
+def test_models_of_one_size_keep_to_their_own_weight_files(tmp_path, work):
+    for name in "abab":
+        if not (path := tmp_path / f"{name}.onnx").exists():
+            onnx.save(dense(ord(name)), path, save_as_external_data=True, location=f"{name}.data")
+        with armpy.load(path, ["ref"]) as net:
+            assert_right(net, dense(ord(name)), {"x": noise(3, 64)})
+            assert list(net._runner.model.content().weights) == [f"{name}.data"]
+    assert work == ["read", "trace"] * 2
+
+
+def test_a_run_of_one_element_does_not_make_longer_inputs_deciders(traced, work):
+    model = tiny.with_weights("""net (int64[n] x) => (int64[m] y) {
+        zero = Constant<value_int = 0>()
+        one = Constant<value_int = 1>()
+        longest = ReduceMax<keepdims = 0>(x)
+        y = Range(zero, longest, one)
+    }""")
+    with armpy.load(traced(model, {"x": np.array([7])}), ["ref"]) as net:
+        for seed in range(20):
+            assert_right(net, model, {"x": np.random.default_rng(seed).integers(20, 30, 200)})
+    assert work.count("trace") <= 3
+
+
 def test_damaged_entries_of_the_store_count_as_missing(store, work):
     data, feeds = dense().SerializeToString(), {"x": noise(3, 64)}
     armpy.load(data, ["ref"]).run(feeds)

@@ -4,7 +4,8 @@ A rule is a function of an axis's old and new size, so that it can be applied ag
 """
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial, reduce
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,7 +27,7 @@ def pick(b: Lowering, x: Tensor, rules: Mapping[int, tuple[int, Nearest]]) -> Te
     for axis, (count, rule) in rules.items():
         size = x.shape[axis]
         factor = typical_size(count) // max(1, typical_size(size))
-        if same_size(count, factor * size) and derived_size(partial(_only_repeats, rule, factor), size) > 0:
+        if same_size(count, factor * size) and derived_size(_OnlyRepeats(rule, factor), size) > 0:
             repeats[axis] = factor
         else:
             x = b.gather(x, b.table((count,), partial(_positions, rule), size, count), axis=axis)
@@ -50,9 +51,19 @@ def blend(b: Lowering, x: Tensor, axis: int, count: int, rule: Taps) -> Tensor:
 
 
 @storable
-@lru_cache(1024)  # Each new size of the input asks.
-def _only_repeats(rule: Nearest, factor: int, size: int) -> int:
-    return np.array_equal(rule(size, factor * size), np.arange(size).repeat(factor))
+@dataclass(eq=False)
+class _OnlyRepeats:
+    """Whether the rule does so at a size. It keeps its answers, since each new size of the input asks."""
+
+    rule: Nearest
+    factor: int
+    _answers: dict[int, int] = field(default_factory=dict, init=False)
+
+    def __call__(self, size: int) -> int:
+        if size not in self._answers:
+            positions = self.rule(size, self.factor * size)
+            self._answers[size] = np.array_equal(positions, np.arange(size).repeat(self.factor))
+        return self._answers[size]
 
 
 @storable
