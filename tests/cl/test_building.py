@@ -121,8 +121,10 @@ def test_a_saved_network_has_machine_code_where_the_driver_would_compile_again(
     """On other drivers their own binary stands for it."""
     made, make = [], nvidia.machine_code
 
-    def machine_code(binary, device):
-        made.append(b"no code" if is_refused else make(binary, device) if nvidia.drives(device) else binary)
+    def machine_code(binary, device, registers):
+        made.append(
+            b"no code" if is_refused else make(binary, device, registers) if nvidia.drives(device) else binary
+        )
         return made[-1]
 
     def load(model):

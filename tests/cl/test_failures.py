@@ -63,6 +63,20 @@ def test_a_queue_that_stays_failed_is_replaced(run, break_queue):
     np.testing.assert_array_equal(run(), X + 1)
 
 
+def test_counters_are_cleared_after_a_failure(context):
+    with armpy.load(armpy.GraphBuilder().build({}), ["cl"], {"cl": {"context": context}}) as net:
+        queue, left = net._runner.backends[0].allocator(), np.ones(8, np.int32)
+        buffers = [queue.counters(nbytes) for nbytes in (32, 4096)]
+        for buffer in buffers:
+            cl.enqueue_copy(queue.queue, buffer, left)
+        queue._transfers.append(Failed())
+        with pytest.raises(armpy.BackendError, match="can run again"):
+            queue.finish()
+        for buffer in buffers:
+            cl.enqueue_copy(queue.queue, left, buffer)
+            assert not left.any()
+
+
 def test_a_lost_device_is_named_and_not_used_again(run, break_queue, context, monkeypatch):
     lost = hardware.open_hardware(None, context)
     monkeypatch.setattr(lost, "_answer", lambda *_: np.zeros(1))

@@ -4,16 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from armpy_cl.fusion import chaining, rewrite
+from armpy_cl.device.hardware import open_hardware
+from armpy_cl.fusion import chaining, relaying, rewrite
 from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target
 from cl.test_chains import every_kind_of_kernel
 from decoders import Shape, decoder, feedback
+from onnx_reader.oracle import assert_close, parsed, session
 from passes.interpreter import assert_same_results
 
 import armpy_core as armpy
 
-GPU = Target(False, 16, 16, 100, 1024, 48 << 10, passes_probe=lambda feature: feature == "relays")
+GPU = Target(
+    False, 16, 16, 100, 1024, 48 << 10, is_hopper=True, passes_probe=lambda feature: feature == "relays"
+)
 OPTIONS = {"cl": {"schedule": "gpu"}}
 
 
@@ -55,6 +59,18 @@ def test_repeated_blocks_share_a_program(normal):
 
 def test_large_kernels_are_launched_alone(normal):
     assert "relay" not in {launch.source.template for launch in planned(blocks(normal, 1, 1000, 64))[:3]}
+
+
+@pytest.mark.usefixtures("relays")
+def test_inputs_that_outgrow_a_relay_get_another_plan(normal, sources_used, monkeypatch):
+    monkeypatch.setattr(relaying, "_MOST_WORK", -(-2048 // open_hardware(None, None).target.compute_units))
+    model = parsed("g (float[n, 8] x) => (float[n, 8] y) { a = Softmax(x) b = Softmax(a) y = Softmax(b) }")
+    with armpy.load(model, ["cl"], OPTIONS) as net:
+        for rows, is_relay in ((16, True), (600, False)):
+            sources_used.clear()
+            feeds = {"x": normal(rows, 8)}
+            assert_close(net.run(feeds).values(), session(model).run(None, feeds))
+            assert {source.template for source in sources_used} == {"relay" if is_relay else "rows"}
 
 
 def test_a_plainer_target_launches_them_apart(normal):

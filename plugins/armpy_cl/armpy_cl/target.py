@@ -36,6 +36,7 @@ class Target:
     largest_group: int
     local_bytes: int
     is_x86: bool = False
+    is_hopper: bool = False
     has_c_atomics: bool = False  # With them, work-groups can hand results to each other.
     has_vnni: Callable[[], bool] = lambda: False  # A probe, for which only integer products should pay.
     half_storage: bool = False

@@ -137,7 +137,7 @@ def _at(node: Node, sizes: Sizes, tensors: dict[Tensor, Tensor]) -> Node:
         return tensors.get(x, x)
 
     attrs, body = sizes.attrs(node.attrs), node.subgraph
-    for name in attrs.keys() & {"chain", "pair"}:
+    for name in attrs.keys() & {"members", "pair"}:
         attrs[name] = tuple(_at(member, sizes, tensors) for member in attrs[name])
     if body:
         inputs, outputs = ({name: at(x) for name, x in ends.items()} for ends in (body.inputs, body.outputs))

@@ -29,6 +29,7 @@ PAGE = 4096
 
 # The bytes and the number of vector registers, by the name of a kernel in probe.cl.
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "sse2": (16, 16), "neon": (16, 32)}
+_FIRST_PROCESSOR_BYTES = 8 << 10
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
@@ -87,6 +88,7 @@ class Hardware:
             compute_units=device.max_compute_units,
             largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
+            is_hopper=nvidia.is_hopper(device),
             largest_buffer=self.largest_buffer,
             is_x86=self.compiler.clang_for_cpu and unit != "neon",
             has_c_atomics=self.compiler.clang_for_cpu,
@@ -237,9 +239,14 @@ class Hardware:
     def _vector_unit(self) -> str | None:
         return next((name for name in _VECTOR_UNITS if name in self._traits), None)
 
-    @property
+    @cached_property
     def _may_have_vnni(self) -> bool:
-        return self._vector_unit in ("avx512", "avx2")
+        """Linux's word spares most processors without them the probe."""
+        if self._vector_unit not in ("avx512", "avx2"):
+            return False
+        with suppress(OSError), open("/proc/cpuinfo", "rb") as processors:
+            return b"_vnni" in processors.read(_FIRST_PROCESSOR_BYTES)
+        return True
 
     @property
     def _is_from_ampere_on(self) -> bool:

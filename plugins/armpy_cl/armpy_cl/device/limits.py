@@ -15,7 +15,7 @@ NEVER_SLICED = ("chain", "relay", "pack", "top_k")
 
 def launches_within(hardware: Hardware, node: Node, target: Target) -> list[Launch]:
     slices = 1
-    if hardware.has_watchdog and "chain" not in node.attrs:
+    if hardware.has_watchdog and "members" not in node.attrs:
         work = sum(work_of(region_of(each)) for each in node.attrs.get("pair", (node,)))
         slices = ceil_div(work, _WORK_PER_SLICE)
     launches = []

@@ -13,7 +13,7 @@ import pyopencl as cl
 # Until the comment is opened the kernel fails, where it would otherwise leave the instruction out.
 ON_HOPPER = "trap; // on Hopper: "
 
-_PTX, _TARGET = 1, 9  # CU_JIT_INPUT_PTX and CU_JIT_TARGET
+_PTX, _TARGET, _MAX_REGISTERS = 1, 9, 0  # CU_JIT_INPUT_PTX, CU_JIT_TARGET and CU_JIT_MAX_REGISTERS
 _THIS_ARCHITECTURE = 0x10000  # CU_COMPUTE_ACCELERATED_TARGET_BASE
 
 
@@ -30,18 +30,20 @@ def for_hopper(ptx: bytes) -> bytes:
     return ptx.replace(b".target sm_90", b".target sm_90a").replace(ON_HOPPER.encode(), b"")
 
 
-def machine_code(ptx: bytes, device: cl.Device) -> bytes:
-    """Empty if it cannot be had."""
-    target = _target_of(device)
+def machine_code(ptx: bytes, device: cl.Device, registers: int) -> bytes:
+    """Empty if it cannot be had. With 0 `registers` the compiler chooses their number."""
+    target, options = _target_of(device), {_MAX_REGISTERS: registers} if registers else {}
     # CUDA allows a kernel more than 48 KiB of fixed local memory only in code for one architecture alone.
-    return _linked(ptx, target) or _linked(ptx, _THIS_ARCHITECTURE + target)
+    general, special = ({**options, _TARGET: each} for each in (target, _THIS_ARCHITECTURE + target))
+    return _linked(ptx, general) or _linked(ptx, special)
 
 
 def _target_of(device: cl.Device) -> int:
     return int(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv)
 
 
-def _linked(ptx: bytes, target: int) -> bytes:
+def _linked(ptx: bytes, options: dict[int, int]) -> bytes:
+    names, values = (c_int * len(options))(*options), (c_void_p * len(options))(*options.values())
     context, link, code, size = c_void_p(), c_void_p(), c_void_p(), c_size_t()
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -55,7 +57,7 @@ def _linked(ptx: bytes, target: int) -> bytes:
         if cuda.cuCtxPushCurrent_v2(context):
             return b""
         undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
-        if cuda.cuLinkCreate_v2(1, byref(c_int(_TARGET)), byref(c_void_p(target)), byref(link)):
+        if cuda.cuLinkCreate_v2(len(options), names, values, byref(link)):
             return b""
         undo.callback(cuda.cuLinkDestroy, link)
         if cuda.cuLinkAddData_v2(link, _PTX, ptx, c_size_t(len(ptx) + 1), None, 0, None, None):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from armpy_cl.device.processes import Processes
 
 _GREEDY = " with many registers"  # Ends the key of a batch that needs that option when it is loaded too.
+_MOST_REGISTERS = 255
 _MOST_BUILDERS = 8
 _KERNELS_WORTH_A_BUILDER = 5  # Each of PoCL's takes a second to start.
 _POLL_SECONDS = 0.25  # How soon a build that nobody wants any more stops taking up batches.
@@ -168,8 +169,9 @@ class Programs:
         self._promise_machine_code(batch, store)
 
     def _promise_machine_code(self, batch: Batch, store: Device) -> None:
-        if self._is_nvidia and not batch.key.endswith(_GREEDY):
-            make = partial(nvidia.machine_code, batch.binary, self._device)
+        if self._is_nvidia:
+            registers = _MOST_REGISTERS * batch.key.endswith(_GREEDY)
+            make = partial(nvidia.machine_code, batch.binary, self._device, registers)
             store.store(
                 f"machine code {batch.key}", batch.machine_code.__bytes__ if batch.machine_code else make
             )
@@ -196,7 +198,7 @@ class Programs:
         return Batch(key, binary, _owned(self._builder.from_binary(loaded, self._options_of(key))), loaded)
 
     def _options_of(self, key: str) -> str:
-        return self._options + " -cl-nv-maxrregcount=255" * key.endswith(_GREEDY)
+        return self._options + f" -cl-nv-maxrregcount={_MOST_REGISTERS}" * key.endswith(_GREEDY)
 
 
 def _owned(program: int) -> cl.Program:

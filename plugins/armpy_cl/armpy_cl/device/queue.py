@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _ROOMY_BYTES = 1 << 20
 _LAUNCHES_PER_FLUSH = 16
-_STAGING, _COUNTERS = -1, -2  # The numbers of the scratch buffers for transfers, and for `counters`.
+_STAGING = -1  # The number of the scratch buffer for transfers.
 _COPYING_GROUP = 32
 
 
@@ -45,6 +45,7 @@ class Queue(Allocator):
         self._loans: dict[int, tuple[object, Loan]] = {}
         self._taken: dict[int, tuple[object, Loan]] = {}
         self._scratch: dict[int, cl.Buffer] = {}
+        self._counters: list[cl.Buffer] = []
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         context, flags = self.hardware.context, cl.mem_flags
@@ -134,6 +135,7 @@ class Queue(Allocator):
             self._wait()
         self._transfers.clear()
         self._scratch.clear()
+        self._counters.clear()
 
     def scratch(self, number: int, nbytes: int, roomy: bool = False) -> cl.Buffer:
         """A buffer for what a workload hands from launch to launch. All workloads of the queue share them."""
@@ -144,10 +146,10 @@ class Queue(Allocator):
         return self._scratch[number]
 
     def counters(self, nbytes: int) -> cl.Buffer:
-        if _COUNTERS not in self._scratch or self._scratch[_COUNTERS].size < nbytes:
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            self._scratch[_COUNTERS] = cl.Buffer(self.hardware.context, flags, hostbuf=bytes(nbytes))
-        return self._scratch[_COUNTERS]
+        if not self._counters or self._counters[-1].size < nbytes:
+            flags, zeros = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, bytes(2 * nbytes)
+            self._counters.append(cl.Buffer(self.hardware.context, flags, hostbuf=zeros))
+        return self._counters[-1]
 
     def is_due_for_flush(self, launches: int) -> bool:
         """Asked once for each new workload. They run in the order in which they are made."""
@@ -201,6 +203,8 @@ class Queue(Allocator):
             )
         fresh = cl.CommandQueue(self.hardware.context, self._cores)
         self.pointer.value, self.queue = fresh.int_ptr, fresh
+        for counters in self._counters:  # A kernel that was ended has not cleared them.
+            cl.enqueue_copy(fresh, counters, bytes(counters.size))
         return "The device still answers, so the network can run again"
 
     @cached_property

@@ -127,7 +127,9 @@ def compile_node(device: ClDevice, queue: Queue, node: Node, target: Target) -> 
     for launch, program in zip(launches, programs, strict=True):
         # A kernel that needs many registers may allow smaller groups than the device does.
         if program.largest_group < launch.group_size:
-            return compile_node(device, queue, node, replace(target, largest_group=launch.group_size // 2))
+            smaller = replace(target, largest_group=launch.group_size // 2)
+            is_relay = launch.source.template == "relay"
+            return compile_node(device, queue, node, replace(target, chains=False) if is_relay else smaller)
 
     places = {tensor: i for i, tensor in enumerate((*node.inputs, *node.outputs)) if not tensor.is_constant}
     tensors = dict.fromkeys(x for launch in launches for x in launch.buffers if isinstance(x, Tensor))

@@ -12,9 +12,11 @@ from armpy_core.backend import Node, fuse
 def pair(graph: Graph, target: Target) -> Graph:
     """`graph` is grouped already. A pair runs in the place of its product, the first reader of the lead."""
     nodes: dict[Node, Node] = {node: node for node in graph.nodes}
-    for first in (node for node in graph.nodes if "chain" not in node.attrs and len(node.outputs) == 1):
+    for first in (node for node in graph.nodes if "members" not in node.attrs and len(node.outputs) == 1):
         second = next(iter(graph.consumers(first.output)), None)
-        is_free = second and nodes[first] is first and nodes[second] is second and "chain" not in second.attrs
+        is_free = (
+            second and nodes[first] is first and nodes[second] is second and "members" not in second.attrs
+        )
         if second and is_free and (both := _paired(graph, first, second, target)):
             nodes[second] = both
             del nodes[first]

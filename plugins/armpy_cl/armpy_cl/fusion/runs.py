@@ -10,7 +10,7 @@ from armpy_core.backend import Node, Tensor, fuse
 
 
 def as_one(graph: Graph, run: Sequence[Node], op: str, attrs: Mapping[str, Any]) -> tuple[Node, list[Node]]:
-    """That node, and it among the nodes that do what `run` does. Its attribute "chain" has its members.
+    """The joined node, and all that replace `run`: that node and the views around it.
 
     Reshapes stay views: of what the node reads, or of what it writes.
     """
@@ -28,7 +28,9 @@ def as_one(graph: Graph, run: Sequence[Node], op: str, attrs: Mapping[str, Any])
     pieces: dict[Tensor, Node] = {}
     for node in members:
         pieces |= {y: p for y, p in region_of(node).producers.items() if not (y in pieces or y in inputs)}
-    whole = fuse(op, list(pieces.values()), {"chain": tuple(members), **attrs}, outputs, inputs=list(inputs))
+    whole = fuse(
+        op, list(pieces.values()), {"members": tuple(members), **attrs}, outputs, inputs=list(inputs)
+    )
     whole = replace(whole, name=kernels[0].name)
     views = [
         replace(node, inputs=(roots[node.output],))

@@ -72,20 +72,21 @@ def steps_of(node: Node, target: Target, workers: int) -> list[Launch]:
 
 
 def _apart(node: Node, target: Target) -> list[Launch]:
-    members = [member for member in node.attrs["chain"] if member.op != "reshape"]
+    members = [member for member in node.attrs["members"] if member.op != "reshape"]
     launches = [launch for member in members for launch in launches_of(member, target)]
-    return chains.through_reshapes(launches, node.attrs["chain"])
+    return chains.through_reshapes(launches, node.attrs["members"])
 
 
 def launches_of(node: Node, target: Target) -> list[Launch]:
-    if "chain" in node.attrs and not target.chains:
+    if "members" in node.attrs and not target.chains:
         return _apart(node, target)
     if node.op == "relay":
         planned = node.attrs["planned"]
-        steps = chains.through_reshapes(planned.steps, node.attrs["chain"])
-        return [relays.plan(steps)] if planned.target is target else _apart(node, target)
-    if "chain" in node.attrs:
-        planned, members, workers = (node.attrs[name] for name in ("planned", "chain", "workers"))
+        if planned.target is not target:
+            return _apart(node, target)
+        return [relays.plan(chains.through_reshapes(planned.steps, node.attrs["members"]))]
+    if "members" in node.attrs:
+        planned, members, workers = (node.attrs[name] for name in ("planned", "members", "workers"))
         if planned.target is target:
             return [chains.plan(node, planned.steps, target)]
         steps = [step for member in members for step in steps_of(member, target, workers)]

@@ -58,7 +58,7 @@ def step_target(target: Target, op: str | None, workers: int) -> Target:
 
 
 def plan(node: Node, steps: Sequence[Launch], target: Target) -> Launch:
-    steps, workers = through_reshapes(steps, node.attrs["chain"]), node.attrs["workers"]
+    steps, workers = through_reshapes(steps, node.attrs["members"]), node.attrs["workers"]
     used = {name_of(memory): memory for step in steps for memory in step.buffers}
     ends = {*node.inputs, *node.outputs}
     between = {x for x in used.values() if isinstance(x, Tensor) and not (x.is_constant or x in ends)}

@@ -9,5 +9,5 @@ kernel void probe(global int *answers) {
     const uint last_leaf = a;
     a = 7, c = 1;
     __asm__("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
-    answers[1] = last_leaf >= 1 && a >> 4 & 1;  // AVX-VNNI.
+    answers[1] = last_leaf >= 1 && a >> 4 & 1 && __clang_major__ >= 12;  // AVX-VNNI, and an assembler for it.
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Session:
         return elapsed < self._seconds
 
     def target(self, results: store.Results) -> Target:
-        return self.device.target.with_tuned(results)
+        return replace(self.device.target, chains=False).with_tuned(results)
 
     def attempt(self, trials: Trials, results: store.Results, to_beat: float = np.inf) -> float | None:
         """The time of a candidate, or None if it fails or gives a wrong result."""

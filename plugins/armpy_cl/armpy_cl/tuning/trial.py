@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -39,7 +40,9 @@ class Trials:
         generator = np.random.default_rng(0)
         for x in filter(self._ends.__contains__, inputs):
             queue.write(self._ends[x], _random(generator, x))
-        self._reference, self._expected = self._first_that_runs(device.target.with_tuned({}))
+        self._reference, self._expected = self._first_that_runs(
+            replace(device.target, chains=False).with_tuned({})
+        )
 
     def untuned_seconds(self) -> float:
         return self.seconds(self._reference) or 0.0
