@@ -97,6 +97,8 @@ def _apply(node: Node, inputs: Sequence[Range], precision: str) -> Range:
         return result.widened(_elementwise_error(node, inputs, result, precision)) if is_float else result
     if is_float and node.op in ("matmul", "conv2d"):
         return _product(node, function, *inputs)
+    if node.op in ("matmul", "conv2d") and not all(x.is_exact for x in inputs):
+        return _product_of_integers(function, *inputs)
     # All the others rise with their inputs, or are only ever given exact ones.
     ends = [function(*(x.low for x in inputs))]
     if not all(x.is_exact for x in inputs):
@@ -158,6 +160,16 @@ def _product(node: Node, function: Callable[..., Array], a: Range, b: Range) -> 
     if not b.is_exact:
         error += function(a.magnitude(), b_radius)
     return Range(middle, middle).widened(error)
+
+
+def _product_of_integers(function: Callable[..., Array], a: Range, b: Range) -> Range:
+    """It falls with an operand where the other is negative."""
+    a_spread, b_spread = (x.high.astype(np.int64) - x.low for x in (a, b))
+    low, high = (
+        function(a.low, b.low) + function(a_spread, part(b_end, 0)) + function(part(a.low, 0), b_spread)
+        for part, b_end in ((np.minimum, b.low), (np.maximum, b.high))
+    )
+    return Range(low, high)
 
 
 def _middle_and_radius(x: Range) -> tuple[Array, Array]:

@@ -131,7 +131,10 @@ def test_a_saved_network_has_machine_code_where_the_driver_would_compile_again(
         context = cl.Context(drivers.matching(None)[:1])
         return armpy.load(model, ["cl"], {"cl": {"context": context}})
 
-    monkeypatch.setattr("armpy_cl.device.programs.nvidia", Mock(drives=bool, machine_code=machine_code))
+    monkeypatch.setattr(
+        "armpy_cl.device.programs.nvidia",
+        Mock(wraps=nvidia, drives=bool, machine_code=machine_code, ON_HOPPER=nvidia.ON_HOPPER),
+    )
     monkeypatch.setattr(armpy.limits, "store_bytes", 0)
     b, x = armpy.GraphBuilder(), np.arange(6, dtype=np.float32)
     with load(b.build({"y": b.neg(b.input("x", (6,)))})) as net:

@@ -76,3 +76,12 @@ def test_keywords_match_parts_of_names_and_a_whole_name_matches_itself():
 def test_an_empty_choice_is_an_error(call):
     with pytest.raises(armpy.InputError):
         call()
+
+
+def test_a_tie_may_go_either_way_before_a_product_of_integers():
+    b, weights = armpy.GraphBuilder(), np.int32([[5, -7], [-3, -2]])
+    rounded = b.cast(b.round(b.div(x := b.input("x", (1, 2)), np.float32(3))), dtype="int32")
+    graph = b.build({"y": b.matmul(rounded, weights)})
+    (allowed,) = expected(graph.nodes, {x: np.float32([[1.5, 7.5]])}, [graph.outputs["y"]], "float32")
+    possible = np.array([[0, 2], [0, 3], [1, 2], [1, 3]]) @ weights
+    np.testing.assert_array_equal(allowed, [[possible.min(0)], [possible.max(0)]])
