@@ -39,7 +39,8 @@ class Program:
         """OpenVINO's kernels turn a NaN into a number. Guards undo that, but stand in the way of fusion."""
         model = _CORE.read_model(to_onnx(self._graph))
         for op in model.get_ops():
-            if op.get_type_name() in ("Relu", "Clamp", "Maximum", "Minimum", "Exp", "Softmax"):
+            # A guard keeps Erf out of a fused GELU, which with AVX-512 turns infinity into a NaN.
+            if op.get_type_name() in ("Relu", "Clamp", "Maximum", "Minimum", "Exp", "Softmax", "Erf"):
                 result, readers = op.output(0), op.output(0).get_target_inputs()
                 for x in (x for x in op.input_values() if x.get_element_type().is_real()):
                     if op.get_type_name() == "Softmax":
