@@ -18,9 +18,6 @@ from armpy_cl.device.workload import KernelWorkload
 from armpy_cl.fusion.splitting import parts_of_weights
 from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks, reductions
 from armpy_cl.options import open_device
-from armpy_cl.tuning.fitting import fit
-from armpy_cl.tuning.search import search
-from armpy_cl.tuning.session import Session
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
 
@@ -115,6 +112,11 @@ def armpy_export_foreign(allocator: Queue, handle: Handle, info: TensorInfo) -> 
 def armpy_tune(
     device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
+    # No start of a network should wait for these.
+    from armpy_cl.tuning.fitting import fit
+    from armpy_cl.tuning.search import search
+    from armpy_cl.tuning.session import Session
+
     return Session(device, seconds, progress).run(partial(search, nodes) if nodes else fit)
 
 
