@@ -25,7 +25,7 @@ INLINE int4 sdot(int4 sum, char16 a, char16 b) {
 def hardware(monkeypatch):
     """With a context of its own and no store, so that each kernel is rendered."""
     monkeypatch.setattr(armpy.limits, "store_bytes", 0)
-    return open_hardware(None, cl.Context([drivers.matching(None)[0]]))
+    return open_hardware(None, cl.Context([drivers.matching("cpu")[0]]))
 
 
 def assert_multiplies_bytes_as_ref(hardware):
