@@ -71,26 +71,23 @@ def steps_of(node: Node, target: Target, workers: int) -> list[Launch]:
     )
 
 
-def _apart(node: Node, target: Target) -> list[Launch]:
-    members = [member for member in node.attrs["members"] if member.op != "reshape"]
-    launches = [launch for member in members for launch in launches_of(member, target)]
-    return chains.through_reshapes(launches, node.attrs["members"])
+def _joined_launches(node: Node, target: Target) -> list[Launch]:
+    """Of a chain or a relay. Another target than it was planned for may have its members launched apart."""
+    planned, members = node.attrs["planned"], node.attrs["members"]
+    if node.op == "chain" and target.chains:
+        steps = planned.steps
+        if planned.target is not target:
+            steps = [step for member in members for step in steps_of(member, target, node.attrs["workers"])]
+        return [chains.plan(node, steps, target)]
+    if planned.target is target:
+        return [relays.plan(chains.through_reshapes(planned.steps, members))]
+    apart = [launch for member in members if member.op != "reshape" for launch in launches_of(member, target)]
+    return chains.through_reshapes(apart, members)
 
 
 def launches_of(node: Node, target: Target) -> list[Launch]:
-    if "members" in node.attrs and not target.chains:
-        return _apart(node, target)
-    if node.op == "relay":
-        planned = node.attrs["planned"]
-        if planned.target is not target:
-            return _apart(node, target)
-        return [relays.plan(chains.through_reshapes(planned.steps, node.attrs["members"]))]
     if "members" in node.attrs:
-        planned, members, workers = (node.attrs[name] for name in ("planned", "members", "workers"))
-        if planned.target is target:
-            return [chains.plan(node, planned.steps, target)]
-        steps = [step for member in members for step in steps_of(member, target, workers)]
-        return [chains.plan(node, steps, target)]
+        return _joined_launches(node, target)
     if "pair" in node.attrs:
         first, second = node.attrs["pair"]
         together = pairs.plan(Lead(region_of(first), first.output in node.outputs), region_of(second), target)
