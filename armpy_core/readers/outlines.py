@@ -14,12 +14,13 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Tensor
 from armpy_core.readers.hashing import Span, hashing
 from armpy_core.readers.model import Call, Model
-from armpy_core.readers.storage import Storage
+from armpy_core.readers.storage import BytesStorage, FileChanged, Storage
 from armpy_core.traces.archive import Archive, revision
 
 _FIELDS = ("inputs", "outputs", "defaults", "unranked", "metadata", "header")
 # The store knows a model by its digest, which must be quicker to get than its traces are.
 _FEWEST_CALLS, _MOST_BYTES_PER_CALL = 64, 256 << 10
+_MOST_COPIED_BYTES = 4 << 20
 
 
 def with_archive(
@@ -101,9 +102,18 @@ def _require_unchanged(file: Storage) -> None:
 def _outlined(
     storage: Storage, archive: Archive, read: Callable[[Storage], Model], count: int, fields: dict[str, Any]
 ) -> Model:
+    # Had it been read at once, a model without large weights would not need its file again.
+    is_small = storage.size <= _MOST_COPIED_BYTES and not storage.neighbours
+    copy = BytesStorage(storage.files().model) if is_small else None
+
     @cache
     def whole() -> Model:
-        _require_unchanged(storage)
+        try:
+            _require_unchanged(storage)
+        except FileChanged:
+            if copy:
+                return read(copy)
+            raise
         return read(storage)
 
     constants, calls = _UnreadConstants(whole), _UnreadCalls(whole, count)

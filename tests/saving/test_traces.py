@@ -217,7 +217,16 @@ def test_a_file_that_is_overwritten_while_it_is_read_leaves_no_trace(tmp_path, m
 
 
 @pytest.mark.parametrize("traced", ["store"], indirect=True)
-def test_a_file_that_changes_later_is_blamed_and_not_the_inputs(traced):
+def test_a_small_file_may_be_overwritten_once_it_is_loaded(traced):
+    model = tiny.with_weights(BRANCHING)
+    with armpy.load(path := traced(model, {"x": np.ones(3, "f4")}), ["ref"]) as net:
+        onnx.save(dense(), path)
+        assert_right(net, model, {"x": -np.ones(3, "f4")})
+
+
+@pytest.mark.parametrize("traced", ["store"], indirect=True)
+def test_a_large_file_that_changes_later_is_blamed_and_not_the_inputs(traced, monkeypatch):
+    monkeypatch.setattr(outlines, "_MOST_COPIED_BYTES", 0)
     path = traced(tiny.with_weights(BRANCHING), {"x": np.ones(3, "f4")})
     with armpy.load(path, ["ref"]) as net, pytest.raises(armpy.ModelError, match="has changed"):
         os.utime(path, (1, 1))
