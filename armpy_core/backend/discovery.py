@@ -106,7 +106,7 @@ def plugins() -> list[Plugin]:
 
 @cache
 def _installed() -> list[Plugin]:
-    from importlib_metadata import entry_points
+    from importlib.metadata import entry_points
 
     found = []
     for point in entry_points(group=ENTRY_POINT_GROUP):

@@ -349,7 +349,7 @@ def open_plugin(
 
 
 def _versions(plugin: Plugin) -> dict[str, str]:
-    from importlib_metadata import version
+    from importlib.metadata import version
 
     return {"release": version("armpy-core"), "backend": plugin.name, "version": plugin.revision}
 

@@ -34,7 +34,7 @@ def report(
     precision: shared.PrecisionOption = "float32",
 ) -> None:
     """Write a file with each backend's device, probes, a sample of the kit and timings. Nothing is sent."""
-    from importlib_metadata import version
+    from importlib.metadata import version
 
     installed = {plugin.name: f"{plugin.distribution} {plugin.version}" for plugin in plugins()}
     options, wanted = shared.parse_options(option), shared.parse_backends(backend)

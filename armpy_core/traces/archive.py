@@ -83,6 +83,6 @@ def revision() -> str:
 
 
 def _release() -> str:
-    from importlib_metadata import version
+    from importlib.metadata import version
 
     return version("armpy-core")

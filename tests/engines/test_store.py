@@ -92,7 +92,7 @@ def test_the_key_covers_the_backends_source_and_the_cores_release(tmp_path, monk
     assert [compiles(dense()), compiles(dense())] == [1, 0]
     source.write_text("# Edited")
     assert compiles(dense()) == 1
-    monkeypatch.setattr("importlib_metadata.version", lambda _: "99")
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "99")
     assert compiles(dense()) == 1
 
 

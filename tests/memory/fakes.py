@@ -4,11 +4,11 @@ import inspect
 from collections import Counter
 from dataclasses import replace
 from functools import partial, wraps
+from importlib.metadata import entry_points
 from types import SimpleNamespace
 
 import numpy as np
 from armpy_ref import plugin as ref
-from importlib_metadata import entry_points
 
 from armpy_core.backend import Allocator, BackendInfo, Import, Workload, hookimpl
 

@@ -3,9 +3,8 @@
 import importlib
 import sys
 import tomllib
+from importlib.metadata import MetadataPathFinder
 from shutil import copy, copytree
-
-from importlib_metadata import MetadataPathFinder
 
 from armpy_core.backend import discovery
 
@@ -63,5 +62,5 @@ class Site:
 
 def _look_again():
     importlib.invalidate_caches()
-    MetadataPathFinder.invalidate_caches()
+    MetadataPathFinder().invalidate_caches()
     discovery._installed.cache_clear()

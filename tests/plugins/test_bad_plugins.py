@@ -112,14 +112,14 @@ def test_a_newcomer_cannot_take_a_name(site, capsys):
 
 @pytest.mark.parametrize("order", [list, lambda points: list(points)[::-1]])
 def test_order_does_not_depend_on_discovery(site, monkeypatch, order):
-    import importlib_metadata
+    import importlib.metadata
 
     for name, speed in [("b", 500), ("a", 500), ("z", 900)]:
         site.add(name, hook("armpy_open()", f"return Device(__name__, {speed})"))
     for distribution in ("y-twin", "x-twin"):
         site.add("twin", hook("armpy_open()", "return Device(__name__, 400)"), distribution)
-    found = importlib_metadata.entry_points
-    monkeypatch.setattr(importlib_metadata, "entry_points", lambda **which: order(found(**which)))
+    found = importlib.metadata.entry_points
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda **which: order(found(**which)))
     with armpy.load(negation()) as net:
         assert list(net.backends.values())[:4] == ["armpy_z", "armpy_a", "armpy_b", "x_twin"]
 
