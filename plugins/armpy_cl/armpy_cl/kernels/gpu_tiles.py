@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armpy_cl.target import ceil_div
+from armpy_core.backend import Array
 
 # For matrix units alone, which are NVIDIA's. Their probe finds more local memory than the driver advertises.
 _WARP = 32
@@ -120,20 +121,37 @@ _WARPGROUP_TILES = [
 ]
 
 
-@lru_cache(1024)
+class _Ranking(NamedTuple):
+    tiles: list[Tile]
+    least_cycles: float
+
+
 def tiles_for(problem: Problem, limits: Limits) -> list[Tile]:
     """Those that fit the device, the likely quickest first."""
-    tiles = _fitting(problem._replace(batch=0, rows=0, columns=0, inner=0), limits)
-    tiles = [tile for tile in tiles if tile.stages <= max(ceil_div(problem.inner, tile.depth), 2)]
-    return sorted(tiles, key=lambda tile: _cycles(tile, problem, limits.compute_units))
+    return _ranking(problem, limits).tiles
 
 
 def least_cycles(problem: Problem, limits: Limits) -> float:
-    tiles = tiles_for(problem, limits)
-    return _cycles(tiles[0], problem, limits.compute_units) if tiles else math.inf
+    return _ranking(problem, limits).least_cycles
+
+
+@lru_cache(1024)
+def _ranking(problem: Problem, limits: Limits) -> _Ranking:
+    tiles, columns = _table(problem._replace(batch=0, rows=0, columns=0, inner=0), limits)
+    cycles = _cycles(columns, problem, limits.compute_units)
+    is_useful = columns.stages <= np.maximum(ceil_div(problem.inner, columns.depth), 2)
+    order = np.argsort(cycles, kind="stable")
+    order = order[is_useful[order]].tolist()
+    return _Ranking([tiles[i] for i in order], float(cycles[order[0]]) if order else math.inf)
 
 
 @cache
+def _table(problem: Problem, limits: Limits) -> tuple[list[Tile], Tile]:
+    """The tiles that fit, and all of them as one whose fields are arrays."""
+    tiles = _fitting(problem, limits)
+    return tiles, Tile(*np.array(tiles, np.int64).reshape(-1, len(Tile._fields)).T)
+
+
 def _fitting(problem: Problem, limits: Limits) -> list[Tile]:
     """Whatever the problem's sizes are."""
     mma, largest_group = problem.mma, limits.largest_group
@@ -206,11 +224,11 @@ _COSTS = {
 }
 
 
-def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
+def _cycles(tiles: Tile, problem: Problem, compute_units: int) -> Array:
     """A compute unit is held up by the sum of its work, or by the waiting of its work-groups, or by both."""
-    rows, cols, item_rows, item_cols, slices, depth, stages = tile
+    rows, cols, item_rows, item_cols, slices, depth, stages = tiles
     c = _COSTS[problem.method]
-    threads, results = tile.threads(problem.mma), rows * cols
+    threads, results = tiles.threads(problem.mma), rows * cols
     groups = problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, cols)
     per_unit, steps = ceil_div(groups, compute_units), ceil_div(problem.inner, depth)
     per_result = c.multiplication + c.local_read * (1 / item_rows + 1 / item_cols)
@@ -222,9 +240,10 @@ def _cycles(tile: Tile, problem: Problem, compute_units: int) -> float:
         latency += steps * loads * lead_steps * c.lead_latency + problem.normalizes * c.moments_latency
     work = steps * (depth * per_k + c.item_step * threads) + c.item_start * threads
     work += results * (c.result + c.partial_sum * slices * (slices > 1))
-    waiting = work * max(128 / threads, 1) * c.alone + latency
-    held = (rows + cols) * depth * (min(stages, steps) if problem.mma else stages)
-    at_once = min(max(c.room // (held + c.sum_weight * results * slices), 1), 2048 / threads)
+    waiting = work * np.maximum(128 / threads, 1) * c.alone + latency
+    held = (rows + cols) * depth * (np.minimum(stages, steps) if problem.mma else stages)
+    at_once = np.minimum(np.maximum(c.room // (held + c.sum_weight * results * slices), 1), 2048 / threads)
     if problem.method is Method.WARPGROUPS:
-        at_once = min(at_once, HOPPER_LOCAL_BYTES // (2 * held))
-    return math.hypot(per_unit * work, math.ceil(per_unit / at_once) * waiting)
+        at_once = np.minimum(at_once, HOPPER_LOCAL_BYTES // (2 * held))
+    cycles: Array = np.hypot(per_unit * work, np.ceil(per_unit / at_once) * waiting)
+    return cycles
