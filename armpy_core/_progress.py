@@ -7,11 +7,14 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import TypeAlias
 
 from armpy_core._text import printable
+
+Progress: TypeAlias = Callable[[int, int], object]
 
 PATIENCE_SECONDS = 2.0
 _REDRAW_SECONDS = 0.25

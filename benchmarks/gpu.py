@@ -52,7 +52,7 @@ class Case(NamedTuple):
 
 def _armpy(case: Case, **options: object) -> Run:
     options = {"device": "gpu", "tuning": False, **options}
-    with mock.patch("armpy_cl.plugin.NodeWorkload", wraps=NodeWorkload) as workloads:
+    with mock.patch("armpy_cl.device.fallbacks.NodeWorkload", wraps=NodeWorkload) as workloads:
         net = armpy.load(case.path, ["cl"], {"cl": options}, case.cell.precision)
     launches = sum(len(call.args[2]) for call in workloads.call_args_list)
     arrays = {name: net.empty(name) for name in net.inputs}

@@ -30,6 +30,15 @@ def armpy_devices() -> Sequence[str]:
 
 
 @_hookspec
+def armpy_wake(options: Mapping[str, Any]) -> None:
+    """Start on a thread of your own what `armpy_open` would wait for, while the core reads the model.
+
+    It is a hint: either hook may be called without the other, and errors here are ignored. Since API 2.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
 def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> Device:
     """Open a device for one network, or raise an error that gives the cause and the cure.
 

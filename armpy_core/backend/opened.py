@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ HOW_TO_INSTALL = "`pip install armpy-cl` for OpenCL, or `pip install armpy-ref` 
 SUBGRAPH = "subgraph"
 
 _T = TypeVar("_T")
+_log = logging.getLogger("armpy")
 
 
 class ConcreteSizesNeeded(Exception):
@@ -337,13 +339,26 @@ def open_plugin(
     """
     if precision not in PRECISIONS:
         raise InputError(f"precision must be 'float32' or 'float16', not {precision!r}")
+    plugin = _plugin_for(backend)
+    return Backend(plugin, backend if isinstance(backend, str) else plugin.name, options or {}, precision)
+
+
+def wake_plugin(backend: str | object, options: Mapping[str, Any] | None) -> None:
+    """Import it, and tell it that it is about to be opened."""
+    try:
+        own = {name: x for name, x in (options or {}).items() if name not in ("decline", "thread_limit")}
+        _plugin_for(backend).manager.hook.armpy_wake(options=own)
+    except Exception as error:
+        _log.debug("backend %r was not woken: %r", backend, error)
+
+
+def _plugin_for(backend: str | object) -> Plugin:
     if not isinstance(backend, str):
-        plugin = plugin_of(backend)
-        return Backend(plugin, plugin.name, options or {}, precision)
+        return plugin_of(backend)
     available = plugins()
     for plugin in available:
         if plugin.name == backend.partition(":")[0]:
-            return Backend(plugin, backend, options or {}, precision)
+            return plugin
     installed = ", ".join(dict.fromkeys(plugin.name for plugin in available)) or "none"
     raise BackendError(f"there is no backend {backend!r} (installed: {installed}). Try {HOW_TO_INSTALL}.")
 

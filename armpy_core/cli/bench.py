@@ -14,7 +14,8 @@ from armpy_core.cli.inputs import sample_inputs
 from armpy_core.cli.output import complain, duration, print_json, print_table, progress_bar, say
 from armpy_core.errors import UnsupportedError
 from armpy_core.readers import read
-from armpy_core.runtime.opening import Settings, usable_backends
+from armpy_core.runtime.opening import usable_backends
+from armpy_core.runtime.settings import Settings
 from armpy_core.tools.timing import Timing
 
 _ROWS = ("load", "compile", "first", "min", "median", "mean", "p90", "p99", "max")

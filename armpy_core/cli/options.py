@@ -14,7 +14,7 @@ from armpy_core.cli.images import Normalization
 from armpy_core.errors import InputError
 from armpy_core.runtime.loading import load_with
 from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings
+from armpy_core.runtime.settings import Settings
 
 _T = TypeVar("_T")
 

@@ -12,7 +12,7 @@ from armpy_core.cli import options as shared
 from armpy_core.cli.inputs import sample_inputs
 from armpy_core.cli.output import print_json, print_table, progress_bar, say
 from armpy_core.errors import InputError
-from armpy_core.runtime.opening import Settings
+from armpy_core.runtime.settings import Settings
 from armpy_core.tools.tuning import tune_devices
 
 

@@ -6,12 +6,13 @@ import logging
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from armpy_core import _progress
+from armpy_core._progress import Progress
 from armpy_core.backend.opened import Backend, ConcreteSizesNeeded
 from armpy_core.errors import FallbackWarning
 from armpy_core.graph import Graph, Sizes
@@ -23,8 +24,6 @@ from armpy_core.planning.recalling import simplified_stage
 from armpy_core.planning.stage import Arrival, Point, Stage
 from armpy_core.planning.tracing import DecidersNeeded
 from armpy_core.readers.model import Model
-
-Progress: TypeAlias = Callable[[int, int], object]
 
 _RECENT_STAGES = 32  # They outlive their executions, so that a new binding or stream need not plan.
 _log = logging.getLogger("armpy")

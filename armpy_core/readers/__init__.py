@@ -32,7 +32,8 @@ _NOT_MODELS = {
 def read(source: object, signature: str | None = None, meanwhile: _Work = lambda: None) -> Model:
     """Read a path, bytes, an onnx.ModelProto or a Graph. A file is recognised by its content.
 
-    `meanwhile` may be called, to use the time in which another core hashes the file.
+    `meanwhile` is called before a file is decoded, and at best while another core hashes it. It may be called
+    several times.
     """
     if isinstance(source, Model):  # The drop-ins look at a model, or change its inputs, before they load it.
         return source
@@ -47,7 +48,7 @@ def read(source: object, signature: str | None = None, meanwhile: _Work = lambda
         path = Path(source)
         return replace(_read_whole(FileStorage(path), str(path), signature, meanwhile), label=label_of(path))
     if type(source).__name__ == "ModelProto":
-        return read(source.SerializeToString(), signature)  # type: ignore[attr-defined]
+        return read(source.SerializeToString(), signature, meanwhile)  # type: ignore[attr-defined]
     raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(source).__name__}")
 
 
@@ -99,6 +100,7 @@ def _read_file(
     if not head:
         raise ModelError(f"{label} is empty, or no regular file")
     if _is_tflite(head):
+        meanwhile()
         from armpy_core.readers.tflite import read_tflite
 
         data = storage.files().model

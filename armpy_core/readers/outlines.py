@@ -39,6 +39,7 @@ def with_archive(
     if outline:
         return _outlined(storage, archive, read, *outline)
 
+    meanwhile()
     model, archive.store = read(storage), None
     if model.unsupported:
         return model

@@ -8,16 +8,17 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from armpy_core._defaults import FLOAT32
-from armpy_core._progress import watching
+from armpy_core._progress import Progress, watching
 from armpy_core.graph import Graph
 from armpy_core.planning.garbage import collector_paused
-from armpy_core.planning.planner import Progress
-from armpy_core.readers import label_of, read
-from armpy_core.runtime.network import Network
-from armpy_core.runtime.opening import Settings, import_backends, open_runner
+from armpy_core.readers import label_of
+from armpy_core.runtime.settings import Settings
+from armpy_core.runtime.waking import read_and_wake
 
 if TYPE_CHECKING:
     import onnx
+
+    from armpy_core.runtime.network import Network
 
 
 def load(
@@ -61,7 +62,11 @@ def load_with(
     Commands and tools must wait for the compiler, so a stand-in would only cost them time and memory.
     """
     with nullcontext() if progress else watching(label_of(model)), collector_paused():
-        content = read(model, settings.signature, lambda: import_backends(settings))
+        content = read_and_wake(model, settings)
+        # The planner and the runtime are imported while the drivers start.
+        from armpy_core.runtime.network import Network
+        from armpy_core.runtime.opening import open_runner
+
         runner = open_runner(content, settings, progress)
         when_open()
         return Network(runner, settings, may_stand_in)

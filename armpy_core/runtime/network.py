@@ -18,18 +18,19 @@ from armpy_core.backend.locking import holding
 from armpy_core.backend.opened import Backend
 from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array, Graph, TensorInfo
-from armpy_core.readers import read
 from armpy_core.readers.model import Compiled, Files, Saved
 from armpy_core.readers.saved import write_saved
 from armpy_core.runtime.arrays import fits
 from armpy_core.runtime.binding import Binding
-from armpy_core.runtime.opening import Settings, open_runner
+from armpy_core.runtime.opening import open_runner
 from armpy_core.runtime.pickling import pack, unpack
 from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import compiled_by
+from armpy_core.runtime.settings import Settings
 from armpy_core.runtime.small_runs import SmallRuns
 from armpy_core.runtime.stand_in import StandIn
 from armpy_core.runtime.stream import Stream
+from armpy_core.runtime.waking import read_and_wake
 
 # The model's content, and what its backends have compiled.
 _Parts: TypeAlias = tuple[Files | Graph, list[Compiled]]
@@ -200,7 +201,7 @@ class Network:
             assert self._opened
             return self._opened
         content, compiled = self._unopened
-        model = replace(read(content, self._settings.signature), saved=Saved(compiled))
+        model = replace(read_and_wake(content, self._settings), saved=Saved(compiled))
         return self._adopt(open_runner(model, self._settings))
 
     def _adopt(self, runner: Runner, may_stand_in: bool = True) -> Runner:

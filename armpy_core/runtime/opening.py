@@ -2,50 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from armpy_core._defaults import FLOAT32, Unnamed
-from armpy_core.backend.discovery import plugin_of, plugins
+from armpy_core._progress import Progress
+from armpy_core.backend.discovery import plugins
 from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
 from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
 from armpy_core.graph import TensorInfo
-from armpy_core.planning.planner import Progress
-from armpy_core.readers.model import Model, Saved
+from armpy_core.readers.model import Model
 from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import seed
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `load` that decide what a network computes, and where."""
-
-    backends: Sequence[str | object] | None = None
-    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    precision: str = FLOAT32
-    signature: str | None = None
-    keep_state: bool = False
-    outputs: Sequence[str] | None = None
-
-    def completed_by(self, saved: Saved | None) -> Settings:
-        """What the caller has left out is as it was when the network was saved."""
-        saved = saved or Saved(())
-        # Names that were saved are those of the signature that was saved.
-        same_signature = self.signature in (None, saved.signature)
-        return replace(
-            self,
-            precision=saved.precision if isinstance(self.precision, Unnamed) else self.precision,
-            signature=saved.signature if same_signature else self.signature,
-            keep_state=bool(self.keep_state or saved.keep_state),
-            outputs=saved.outputs if self.outputs is None and same_signature else self.outputs,
-        )
+from armpy_core.runtime.settings import Settings, default_backends, name_of, named_in_environment
 
 
 def open_runner(model: Model, settings: Settings, progress: Progress | None = None) -> Runner:
@@ -55,7 +28,7 @@ def open_runner(model: Model, settings: Settings, progress: Progress | None = No
     try:
         if settings.outputs is not None:
             model = _with_outputs(model, settings.outputs)
-        wanted = _from_environment() if settings.backends is None else settings.backends
+        wanted = settings.wanted_backends()
         _open_all(opened, wanted, settings.options, settings.precision)
         if model.saved:
             seed(opened, model.saved.compiled, model.label)
@@ -75,29 +48,12 @@ def usable_backends(settings: Settings | None = None) -> list[str]:
     """The names of those that open, the fastest first. By default they get no options."""
     opened: list[Backend] = []
     try:
-        wanted = (settings.backends or _from_environment()) if settings else None
+        wanted = (settings.backends or named_in_environment()) if settings else None
         settings = settings or Settings()
         _open_all(opened, wanted, settings.options, settings.precision)
         return [backend.name for backend in opened]
     finally:
         release_all(backend.close for backend in opened)
-
-
-def import_backends(settings: Settings) -> None:
-    """Ahead of opening them, which reports whatever is wrong."""
-    wanted = _from_environment() if settings.backends is None else settings.backends
-    for plugin in plugins():
-        if wanted is None or (isinstance(wanted, list | tuple) and plugin.name in wanted):
-            with suppress(BackendError):
-                _ = plugin.manager
-
-
-def _from_environment() -> list[str] | None:
-    names = os.environ.get("ARMPY_BACKENDS", "").replace(",", " ").split()
-    installed = list(dict.fromkeys(plugin.name for plugin in plugins())) if names else []
-    if unknown := [name for name in names if name.partition(":")[0] not in installed]:
-        raise BackendError(f"ARMPY_BACKENDS names {unknown[0]!r}, but the backends are {installed}")
-    return names or None
 
 
 def _with_outputs(model: Model, names: Sequence[str]) -> Model:
@@ -136,8 +92,8 @@ def _open_all(
     if not isinstance(options, Mapping) or not all(isinstance(each, Mapping) for each in options.values()):
         raise InputError("options has a dict for each backend, such as {'cl': {'device': 'gpu'}}")
     installed = list(dict.fromkeys(plugin.name for plugin in plugins()))
-    chosen = wanted or list(dict.fromkeys(plugin.name for plugin in plugins() if plugin.is_default))
-    names = [each if isinstance(each, str) else plugin_of(each).name for each in chosen]
+    chosen = wanted or list(dict.fromkeys(default_backends()))
+    names = list(map(name_of, chosen))
     if len(set(names)) < len(names):
         raise InputError(f"a backend is listed twice in {names}: name the second 'NAME:LABEL'")
     if unknown := [name for name in options if name not in names and name not in installed]:

@@ -12,7 +12,7 @@ from armpy_core.errors import ModelError
 from armpy_core.graph import Graph
 from armpy_core.readers.model import Compiled, Files
 from armpy_core.readers.packed_graphs import pack_graph, unpack_graph
-from armpy_core.runtime.opening import Settings
+from armpy_core.runtime.settings import Settings
 
 VERSION = 1
 

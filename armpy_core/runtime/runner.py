@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armpy_core import _progress
+from armpy_core._progress import Progress
 from armpy_core.backend.locking import holding
 from armpy_core.backend.opened import Backend
 from armpy_core.backend.releasing import release_all, release_each
 from armpy_core.errors import ArmpyError, BackendError, InputError, ModelError, cannot_run
 from armpy_core.graph import Array, TensorInfo, is_symbolic
 from armpy_core.graph.tensor import constant
-from armpy_core.planning.planner import Planner, Progress
+from armpy_core.planning.planner import Planner
 from armpy_core.readers.model import Model
 from armpy_core.readers.storage import FileChanged
 from armpy_core.runtime.arrays import Signature

@@ -12,8 +12,9 @@ from armpy_core.errors import ArmpyError
 from armpy_core.graph import Array, Node, Sizes
 from armpy_core.ops import OPS
 from armpy_core.planning.tracing import DecidersNeeded
-from armpy_core.runtime.opening import Settings, open_beside
+from armpy_core.runtime.opening import open_beside
 from armpy_core.runtime.runner import Runner
+from armpy_core.runtime.settings import Settings
 
 # In microseconds, as measured for NumPy, and for the transfers, one launch and the wait on OpenCL drivers.
 _PER_NODE, _PER_ELEMENT, _PER_PRODUCT, _DEVICE_ROUND_TRIP = 4.0, 1e-3, 1e-4, 50.0

@@ -18,8 +18,9 @@ from armpy_core.errors import ArmpyError, InputError
 from armpy_core.graph import Array
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.observer import Observer, current_observer
-from armpy_core.runtime.opening import Settings, open_beside
+from armpy_core.runtime.opening import open_beside
 from armpy_core.runtime.runner import Runner
+from armpy_core.runtime.settings import Settings
 
 _T = TypeVar("_T")
 _log = logging.getLogger("armpy")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
+from armpy_core._progress import Progress
 from armpy_core.backend.opened import Backend
 from armpy_core.graph import Node
 from armpy_core.planning.host_backend import HOST
-from armpy_core.planning.planner import Progress
 from armpy_core.readers.model import Call
 from armpy_core.runtime.execution import Action, Execution
 from armpy_core.runtime.network import Network, wait_for_compiler

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from armpy_core._defaults import FLOAT32
+from armpy_core._progress import Progress
 from armpy_core.graph import Graph
-from armpy_core.planning.planner import Progress
 from armpy_core.runtime.loading import load_with
 from armpy_core.runtime.network import Network, compile_for
-from armpy_core.runtime.opening import Settings
+from armpy_core.runtime.settings import Settings
 from armpy_core.tools.observing import require_runs
 from armpy_core.tools.samples import random_inputs
 

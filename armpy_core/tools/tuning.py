@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
+from armpy_core._progress import Progress
 from armpy_core.backend.opened import Backend, open_plugin
 from armpy_core.errors import InputError
 from armpy_core.graph import Graph, Node, Sizes, Tensor, is_symbolic
-from armpy_core.planning.planner import Progress
 from armpy_core.planning.stage import Stage
 from armpy_core.runtime.execution import Execution
 from armpy_core.runtime.network import Network
 from armpy_core.runtime.observer import Observer
-from armpy_core.runtime.opening import Settings, usable_backends
+from armpy_core.runtime.opening import usable_backends
+from armpy_core.runtime.settings import Settings
 from armpy_core.tools.observing import info_at, watched
 from armpy_core.tools.samples import random_inputs
 

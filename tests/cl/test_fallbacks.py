@@ -41,7 +41,7 @@ def refuse(monkeypatch):
 
     def choosy(queue, kernel, *rest):
         name, what = ctypes.create_string_buffer(256), int(cl.kernel_info.FUNCTION_NAME)
-        launching._library.clGetKernelInfo(kernel, what, ctypes.c_size_t(256), name, None)
+        launching.library.clGetKernelInfo(kernel, what, ctypes.c_size_t(256), name, None)
         is_refused = name.value.decode().startswith(tuple(refused))
         return int(cl.status_code.OUT_OF_RESOURCES) if is_refused else enqueue(queue, kernel, *rest)
 

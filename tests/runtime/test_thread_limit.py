@@ -55,14 +55,22 @@ armpy.load(graph, ["cl"], {"cl": {"device": "cpu"}})
 assert pinned() == os.sched_getaffinity(0), pinned()
 armpy.load(graph, ["cl"], {"cl": {"device": "cpu", "thread_limit": 1}})
 assert not pinned()
+assert open("/proc/self/comm").read().startswith("python")
+"""
+LISTED_TWICE = """
+import pyopencl
+pyopencl.get_platforms = lambda once=pyopencl.get_platforms: 2 * once()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-def test_threads_are_pinned_until_there_is_a_limit():
+@pytest.mark.parametrize("setup", ["", LISTED_TWICE], ids=["plain", "listed twice"])
+def test_threads_are_pinned_until_there_is_a_limit(setup):
     threads = len(os.sched_getaffinity(0))
     subprocess.run(
-        [sys.executable, "-c", PINNING], check=True, env=os.environ | {"POCL_MAX_PTHREAD_COUNT": str(threads)}
+        [sys.executable, "-c", setup + PINNING],
+        check=True,
+        env=os.environ | {"POCL_MAX_PTHREAD_COUNT": str(threads)},
     )
 
 

@@ -1,25 +1,22 @@
-"""The hooks of the backend `cl`."""
+"""The hooks of the backend `cl`. Each imports its own code, so that the driver starts before most of that."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from armpy_cl import DmaBuf, fusion
-from armpy_cl.codegen.types import is_known
-from armpy_cl.device import drivers, imports
-from armpy_cl.device.describing import describe
-from armpy_cl.device.fallbacks import NodeWorkload, Ways
-from armpy_cl.device.network import ClDevice
-from armpy_cl.device.queue import Queue
-from armpy_cl.device.workload import KernelWorkload
-from armpy_cl.fusion.splitting import parts_of_weights
-from armpy_cl.kernels import ANCHORS, EXPRESSION_OPS, attention, blocks, reductions
-from armpy_cl.options import open_device
+from armpy_cl import DmaBuf
+from armpy_cl.device import contexts, drivers
 from armpy_core import Graph, TensorInfo
 from armpy_core.backend import Array, BackendInfo, Handle, Import, Node, hookimpl
+
+if TYPE_CHECKING:
+    from armpy_cl.device.network import ClDevice
+    from armpy_cl.device.queue import Queue
+    from armpy_cl.device.workload import KernelWorkload
 
 
 @hookimpl
@@ -33,7 +30,17 @@ def armpy_devices() -> list[str]:
 
 
 @hookimpl
+def armpy_wake(options: Mapping[str, Any]) -> None:
+    if options.get("context") is None:
+        contexts.start_ahead(options.get("device"))
+    for module in ("fusion", "options", "support", "device.fallbacks"):
+        import_module(f"armpy_cl.{module}")
+
+
+@hookimpl
 def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | None) -> ClDevice:
+    from armpy_cl.options import open_device
+
     device = open_device(options, precision, thread_limit)
     # A kernel's name stands for its text, and a caller's context would be another key in each process.
     device.options_in_store_keys = False
@@ -42,33 +49,28 @@ def armpy_open(options: Mapping[str, Any], precision: str, thread_limit: int | N
 
 @hookimpl
 def armpy_supports(device: ClDevice, node: Node) -> Literal[True] | str:
-    if node.op not in EXPRESSION_OPS and node.op not in ANCHORS:
-        return f"it has no kernel for {node.op} as a whole"
-    is_split = node.op in ("matmul", "conv2d") and parts_of_weights(node, device.hardware.largest_buffer) > 1
-    for x in (*node.inputs, *node.outputs):
-        if not is_known(x.dtype) or (x.dtype == np.float64 and not device.hardware.has_doubles):
-            return f"the device has no {x.dtype}"
-        if not (device.hardware.holds(x) or (is_split and x is node.inputs[1])):
-            return f"a tensor {x.info} is more than one buffer of the device holds"
-    if node.op == "softmax" and node.attrs["axis"] != node.output.ndim - 1:
-        return "its softmax kernel runs along the last axis"
-    if node.op == "block_matmul":
-        return blocks.obstacle(node) or True
-    if node.op in ("softmax", "layer_norm") and reductions.has_overlong_rows(node, device.target):
-        return "its rows are too long for one work-group each"
-    return (node.op in attention.OPS and attention.obstacle(node, device.target)) or True
+    from armpy_cl.support import supports
+
+    return supports(device, node)
 
 
 @hookimpl
 def armpy_rewrite(device: ClDevice, graph: Graph, in_detail: bool) -> Graph:
+    from armpy_cl import fusion
+
     target = device.target_of_plans
-    graph = fusion.rewrite(graph, replace(target, chains=False) if in_detail else target)
+    if in_detail:
+        graph = fusion.rewrite(graph, replace(target, chains=False))
+    else:
+        graph = fusion.rewrite(graph, target, device.plan_once)
     device.expect(node for node in graph.nodes if node.op != "reshape")
     return graph
 
 
 @hookimpl
 def armpy_allocator(device: ClDevice) -> Queue:
+    from armpy_cl.device.queue import Queue
+
     return Queue(device)
 
 
@@ -76,6 +78,8 @@ def armpy_allocator(device: ClDevice) -> Queue:
 def armpy_create_workload(
     device: ClDevice, allocator: Queue, node: Node, inputs: Sequence[Handle], outputs: Sequence[Handle]
 ) -> KernelWorkload:
+    from armpy_cl.device.fallbacks import NodeWorkload, Ways
+
     ways = Ways(device, allocator, node)
     compiled = ways.compile(node)
     device.pack_ahead()
@@ -91,6 +95,8 @@ def armpy_reconfigure(
 
 @hookimpl
 def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array, writable: bool) -> Import | str:
+    from armpy_cl.device import imports
+
     return imports.import_host(device, allocator, array, writable)
 
 
@@ -98,6 +104,8 @@ def armpy_import_memory(device: ClDevice, allocator: Queue, array: Array, writab
 def armpy_import_foreign(
     device: ClDevice, allocator: Queue, array: object, info: TensorInfo, writable: bool
 ) -> Import | str:
+    from armpy_cl.device import imports
+
     if isinstance(array, DmaBuf):
         return imports.import_dma_buf(device, allocator, array, info, writable)
     return imports.import_pyopencl(device, array, info, writable)
@@ -105,6 +113,8 @@ def armpy_import_foreign(
 
 @hookimpl
 def armpy_export_foreign(allocator: Queue, handle: Handle, info: TensorInfo) -> object:
+    from armpy_cl.device import imports
+
     return imports.export_pyopencl(allocator, handle, info)
 
 
@@ -112,7 +122,6 @@ def armpy_export_foreign(allocator: Queue, handle: Handle, info: TensorInfo) -> 
 def armpy_tune(
     device: ClDevice, nodes: Sequence[Node], seconds: float, progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
-    # No start of a network should wait for these.
     from armpy_cl.tuning.fitting import fit
     from armpy_cl.tuning.search import search
     from armpy_cl.tuning.session import Session
@@ -122,4 +131,6 @@ def armpy_tune(
 
 @hookimpl
 def armpy_describe(device: ClDevice) -> dict[str, Any]:
+    from armpy_cl.device.describing import describe
+
     return describe(device)

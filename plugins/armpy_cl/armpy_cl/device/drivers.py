@@ -6,25 +6,28 @@ import os
 import platform as host
 import re
 import shutil
+from contextlib import suppress
+from ctypes import byref, c_uint
 
 import pyopencl as cl
 
 from armpy_cl.device import pinning, pocl
+from armpy_cl.device.library import library
 from armpy_core import BackendError, InputError
+
+
+class NoDriver(BackendError):
+    pass
 
 
 def devices() -> list[cl.Device]:
     """All usable devices, the best first: GPUs before CPUs, and a newer driver before an older."""
     pocl.cache_folder()
-    earlier_threads = pinning.native_threads()
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
-    if not platforms:
-        raise BackendError(f"there is no OpenCL driver: no .icd file names one that loads. {_cure()}")
-    found = [device for platform in platforms for device in _devices_of(platform)]
-    pinning.pin(pinning.native_threads() - earlier_threads, pools=sum(map(pocl.drives, found)))
+    with pinning.marking_new_threads():
+        platforms = _platforms()
+        found = [device for platform in platforms for device in _devices_of(platform)]
+    # A driver that is registered twice lists its device twice.
+    pinning.pin(pools=len(set(filter(pocl.drives, found))))
     if not found:
         names = ", ".join(platform.name for platform in platforms)
         hint = " Mesa's Rusticl also needs RUSTICL_ENABLE set to a driver's name." * (
@@ -81,6 +84,15 @@ def _cure() -> str:
     else:
         package = "`apt install pocl-opencl-icd`" if shutil.which("apt") else "the system's package pocl"
     return f"Install your GPU's OpenCL driver, or one for the CPU: {package}."
+
+
+def _platforms() -> list[cl.Platform]:
+    # The first call loads the drivers, and pyopencl would stop all other threads for that long.
+    library.clGetPlatformIDs(0, None, byref(c_uint()))
+    with suppress(cl.Error):
+        if platforms := cl.get_platforms():
+            return list(platforms)
+    raise NoDriver(f"there is no OpenCL driver: no .icd file names one that loads. {_cure()}")
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:

@@ -12,7 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from armpy_cl.device.hardware import Hardware
-from armpy_cl.device.launching import LIBRARY_PATH, check
+from armpy_cl.device.library import check, library
 from armpy_cl.device.loans import Loan
 from armpy_core import BackendError
 from armpy_core.backend import Array
@@ -29,8 +29,6 @@ _IMPORT_TYPE_DMA_BUF_ARM = 0x40B4
 _IMPORT_DMA_BUF_DATA_CONSISTENCY_WITH_HOST_ARM = 0x41E3
 _EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR = 0x2067
 _INVALID_PROPERTY = -64
-
-_library = ctypes.CDLL(LIBRARY_PATH)
 
 
 def import_host_on_arm(hardware: Hardware, array: Array) -> cl.Buffer:
@@ -56,7 +54,7 @@ def import_external_dma_buf(
     hardware: Hardware, fd: int, nbytes: int, writable: bool
 ) -> tuple[cl.Buffer, Loan]:
     arguments = c_void_p, c_void_p, c_uint64, c_size_t, c_void_p, POINTER(c_int)
-    create = ctypes.CFUNCTYPE(c_void_p, *arguments)(("clCreateBufferWithProperties", _library))
+    create = ctypes.CFUNCTYPE(c_void_p, *arguments)(("clCreateBufferWithProperties", library))
     # An import that succeeds makes the descriptor the driver's.
     own, status = os.dup(fd), c_int()
     properties = (c_uint64 * 3)(_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR, own, 0)
@@ -96,7 +94,7 @@ def _import_on_arm(
 
 
 def _function(hardware: Hardware, name: str, result: Any, *arguments: Any) -> Any:
-    find = _library.clGetExtensionFunctionAddressForPlatform
+    find = library.clGetExtensionFunctionAddressForPlatform
     find.restype = c_void_p
     address = find(c_void_p(hardware.device.platform.int_ptr), name.encode())
     check(0 if address else cl.status_code.INVALID_OPERATION)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pyopencl as cl
 
-from armpy_cl.device.launching import check
+from armpy_cl.device.library import check
 from armpy_cl.device.network import ClDevice
 from armpy_cl.device.queue import Queue
 from armpy_cl.device.workload import Compiled, KernelWorkload, compile_node

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import sys
-import threading
 import warnings
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Source
-from armpy_cl.device import drivers, nvidia, pocl, sources
+from armpy_cl.device import contexts, drivers, nvidia, pocl, sources
 from armpy_cl.device.compiling import BuildError
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.programs import Batch, Programs
@@ -127,7 +125,7 @@ class Hardware:
         with suppress(cl.Error, BackendError):
             self.try_out()
             return True
-        with _opening:
+        with contexts.opening(None, self.context):
             for key in [key for key, hardware in _opened.items() if hardware is self]:
                 del _opened[key]
         return False
@@ -262,21 +260,12 @@ def _linux_reports_sdot() -> bool:
 
 
 _opened: dict[tuple[cl.Device, cl.Context | None], Hardware] = {}
-_opening = threading.Lock()
-_started = _forked = False
+contexts.keep_in_forks(_opened)
 
 
 def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
-    global _started
-    if _forked:
-        raise BackendError(
-            "OpenCL does not survive fork, and this process's parent has used it: "
-            "start workers with multiprocessing.get_context('spawn')"
-        )
-    with _opening:
-        candidates = [context.devices[0]] if context else drivers.matching(wanted)
-        _started = True
-        failures = []
+    failures = []
+    with contexts.opening(wanted, context) as candidates:
         for device in candidates:
             try:
                 hardware = _opened.get((device, context)) or _open(device, context)
@@ -290,21 +279,9 @@ def open_hardware(wanted: object, context: cl.Context | None) -> Hardware:
 
 
 def _open(device: cl.Device, context: cl.Context | None) -> Hardware:
-    hardware = Hardware(device, context or cl.Context([device]))
+    hardware = Hardware(device, context or contexts.new_context(device))
     # PoCL's first build takes a second, so its probe waits for the network's store.
     if not pocl.drives(device):
         hardware.try_out()
     _opened[device, context] = hardware
     return hardware
-
-
-def _after_fork() -> None:
-    global _forked
-    if _started:
-        _forked = True
-        # Releasing a context here would wait for driver threads that stayed in the parent.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_opened))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import partial
@@ -17,17 +16,13 @@ from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
+from armpy_cl.device.library import LIBRARY_PATH, check, library
 from armpy_cl.sizes import is_fixed
-from armpy_core import BackendError
 from armpy_core.backend import Sizes, same_size, typical_size
 
-LIBRARY_PATH: str = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
-_library = ctypes.CDLL(LIBRARY_PATH)
-_library.clCreateKernel.restype = c_void_p
-_enqueue = _library.clEnqueueNDRangeKernel
+_enqueue = library.clEnqueueNDRangeKernel
 # It never waits, so it keeps Python's lock, which would cost a third of the call to give up.
 _set_argument = ctypes.PyDLL(LIBRARY_PATH).clSetKernelArg
-_STATUS_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _POINTER_SIZE = c_size_t(ctypes.sizeof(c_void_p))
 
 
@@ -56,9 +51,9 @@ class Launcher:
 
     def __init__(self, program: cl.Program, name: str) -> None:
         status = c_int()
-        self._release = _library.clReleaseKernel
+        self._release = library.clReleaseKernel
         self._kernel = c_void_p(
-            _library.clCreateKernel(c_void_p(program.int_ptr), name.encode(), byref(status))
+            library.clCreateKernel(c_void_p(program.int_ptr), name.encode(), byref(status))
         )
         check(status.value)
         self._launch: tuple[object, ...] = ()
@@ -71,7 +66,7 @@ class Launcher:
     def largest_group(self, device: cl.Device) -> int:
         size, what = c_size_t(), int(cl.kernel_work_group_info.WORK_GROUP_SIZE)
         where = self._kernel, c_void_p(device.int_ptr)
-        check(_library.clGetKernelWorkGroupInfo(*where, what, _POINTER_SIZE, byref(size), None))
+        check(library.clGetKernelWorkGroupInfo(*where, what, _POINTER_SIZE, byref(size), None))
         return size.value
 
     def aim(
@@ -178,7 +173,7 @@ class Launcher:
     def _enqueue_slices(self, queue: c_void_p) -> int:
         """A watchdog times all that one flush sends."""
         for launch in self._each_slice():
-            if status := _enqueue(queue, *launch, None) or _library.clFlush(queue):
+            if status := _enqueue(queue, *launch, None) or library.clFlush(queue):
                 return int(status)
         return 0
 
@@ -207,9 +202,4 @@ def _enqueue_with_event(queue: cl.CommandQueue, launch: tuple[object, ...]) -> c
 
 def flusher(queue: c_void_p) -> Callable[[], int]:
     """As `Launcher.enqueuer`, for sending what is queued to the device."""
-    return partial(_library.clFlush, queue)
-
-
-def check(status: int) -> None:
-    if status:
-        raise BackendError(f"the driver answered {_STATUS_NAMES.get(status, status)}")
+    return partial(library.clFlush, queue)

@@ -19,9 +19,10 @@ from armpy_cl.device.compiling import BuildError
 from armpy_cl.device.hardware import PAGE, Hardware
 from armpy_cl.device.host_cores import try_each, usable_cores
 from armpy_cl.device.launching import Launcher
-from armpy_cl.device.limits import launches_within
+from armpy_cl.device.limits import within_limits
 from armpy_cl.device.programs import Batch
 from armpy_cl.device.threads import limited
+from armpy_cl.kernels import launches_of
 from armpy_cl.target import Target, ceil_power_of_two
 from armpy_core import BackendError
 from armpy_core.backend import Array, Device, Node, Tensor
@@ -84,11 +85,16 @@ class ClDevice(Device):
         self._unbuilt.update(dict.fromkeys(nodes))
         self._has_unpacked = True
 
+    def plan_once(self, node: Node) -> list[Launch]:
+        """For `target_of_plans`. They are kept until the node's turn."""
+        launches = self._planned[node] = self._planned.get(node) or launches_of(node, self.target_of_plans)
+        return launches
+
     def launches(self, node: Node, target: Target) -> list[Launch]:
         """Those of a node whose turn has come."""
         self._unbuilt.pop(node, None)
         planned = self._planned.pop(node, None) if target is self.target_of_plans else None
-        return planned or launches_within(self.hardware, node, target)
+        return within_limits(self.hardware, node, planned or launches_of(node, target))
 
     def pack_ahead(self) -> None:
         """All the weights of the plans in hand. One that fails is tried again in its turn."""
@@ -174,9 +180,7 @@ class ClDevice(Device):
         for node in nodes:
             # A node that cannot run says so in its turn.
             with suppress(Exception):
-                own = self._planned.get(node) or launches_within(self.hardware, node, self.target_of_plans)
-                self._planned[node] = own
-                launches += own
+                launches += within_limits(self.hardware, node, self.plan_once(node))
         return launches
 
     def _pack(self, launches: Iterable[Launch], threads: int = 1) -> None:

@@ -19,7 +19,7 @@ import pyopencl as cl
 
 from armpy_cl.device import compiling, folders
 from armpy_cl.device.compiling import BuildError
-from armpy_cl.device.launching import LIBRARY_PATH
+from armpy_cl.device.library import LIBRARY_PATH
 
 _log = logging.getLogger("armpy")
 _numbers = itertools.count()

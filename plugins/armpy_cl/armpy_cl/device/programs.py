@@ -12,7 +12,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from ctypes import CDLL
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +20,7 @@ import pyopencl as cl
 from armpy_cl.device import batches, folders, nvidia, pocl
 from armpy_cl.device.compiling import Builder, BuildError
 from armpy_cl.device.host_cores import usable_cores
-from armpy_cl.device.launching import LIBRARY_PATH
+from armpy_cl.device.library import library
 from armpy_core import BackendError
 from armpy_core.backend import Device
 
@@ -49,7 +48,7 @@ class Programs:
     def __init__(self, device: cl.Device, context: cl.Context) -> None:
         self._device, self._is_pocl = device, pocl.drives(device)
         self._is_nvidia = nvidia.drives(device)
-        self._builder = Builder(CDLL(LIBRARY_PATH), context.int_ptr, device.int_ptr)
+        self._builder = Builder(library, context.int_ptr, device.int_ptr)
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact)
         self._by_kernel: dict[str, Batch] = {}

@@ -14,7 +14,8 @@ import pyopencl as cl
 
 from armpy_cl.device import driver_memory
 from armpy_cl.device.extensions import ARM_HOST
-from armpy_cl.device.launching import Alike, check
+from armpy_cl.device.launching import Alike
+from armpy_cl.device.library import check
 from armpy_cl.device.loans import Loan
 from armpy_cl.device.network import ClDevice
 from armpy_core import BackendError, TensorInfo

@@ -11,7 +11,8 @@ import numpy as np
 import pyopencl as cl
 
 from armpy_cl.codegen.kernel import Counters, Launch, Memory, Zeros
-from armpy_cl.device.launching import Launcher, check, flusher
+from armpy_cl.device.launching import Launcher, flusher
+from armpy_cl.device.library import check
 from armpy_cl.device.network import ClDevice, Program
 from armpy_cl.device.queue import Queue
 from armpy_cl.sizes import is_fixed

@@ -1,17 +1,20 @@
 """Joins a GPU's neighbouring kernels into relays, where the host would take longer than they do."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from armpy_cl.codegen.kernel import Launch
 from armpy_cl.codegen.region import Region
 from armpy_cl.fusion.runs import as_one
-from armpy_cl.kernels import chains, launches_of, region_of, relays, windows
+from armpy_cl.kernels import chains, region_of, relays, windows
 from armpy_cl.kernels.gpu_tiles import Method
 from armpy_cl.kernels.work import work_of
 from armpy_cl.target import Target
 from armpy_core import Graph, UnsupportedError
 from armpy_core.backend import Node, typical_size
+
+Planning: TypeAlias = Callable[[Node], list[Launch]]
 
 # For each compute unit. With more work a kernel outlasts its launch, and takes up to a third longer in a
 # relay, where groups that wait upset the even spread of those that work.
@@ -24,12 +27,12 @@ _MOST_TAPS = 25  # A larger window needs so many registers that few groups would
 _ENOUGH_STEPS, _MOST_STEPS = 4, 8
 
 
-def relay(graph: Graph, target: Target) -> Graph:
+def relay(graph: Graph, target: Target, plan: Planning) -> Graph:
     """`graph` is grouped and paired already."""
     kernels = [node for node in graph.nodes if node.op != "reshape"]
     if len(kernels) < 2 or not target.has("relays"):
         return graph
-    steps = {node: _steps(node, target) for node in kernels}
+    steps = {node: _steps(node, target, plan) for node in kernels}
     runs: list[list[Node]] = [[]]
     for node in graph.nodes:
         earlier = [steps[each] for each in runs[-1] if each in steps]
@@ -46,13 +49,13 @@ def relay(graph: Graph, target: Target) -> Graph:
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
-def _steps(node: Node, target: Target) -> list[Launch]:
+def _steps(node: Node, target: Target, plan: Planning) -> list[Launch]:
     """A node's launches, or none if it is better launched alone."""
     regions = [region_of(each) for each in node.attrs.get("pair", (node,))]
     if "members" in node.attrs or any(map(_is_large_window, regions)):
         return []
     try:
-        steps = launches_of(node, target)
+        steps = plan(node)
     except UnsupportedError:
         return []
     most = _MOST_WORK_OF_HALVES if steps[-1].variant in ("matrix_units", "warpgroups") else _MOST_WORK

@@ -1,0 +1,24 @@
+"""Lets backends start their drivers while a model is read. It imports little, so that they start soon."""
+
+from contextlib import suppress
+from functools import cache
+
+from armpy_core.backend.opened import wake_plugin
+from armpy_core.readers import read
+from armpy_core.readers.model import Model
+from armpy_core.runtime.settings import Settings, default_backends, name_of
+
+
+def read_and_wake(source: object, settings: Settings) -> Model:
+    wake = cache(lambda: _wake_backends(settings))
+    model = read(source, settings.signature, wake)
+    wake()
+    return model
+
+
+def _wake_backends(settings: Settings) -> None:
+    """Opening them reports whatever is wrong."""
+    with suppress(Exception):
+        wanted = settings.wanted_backends()
+        for backend in default_backends() if wanted is None else wanted:
+            wake_plugin(backend, settings.options.get(name_of(backend)))
