@@ -111,7 +111,7 @@ def _installed() -> list[Plugin]:
     found = []
     for point in entry_points(group=ENTRY_POINT_GROUP):
         assert point.dist
-        found.append(Plugin(point.name, point.dist.name, point.dist.version, point.load))
+        found.append(Plugin(point.name, point.dist.name or point.name, point.dist.version, point.load))
 
     # A name belongs to the distribution that is named after it, so that a newcomer cannot displace that.
     def claim(plugin: Plugin) -> tuple[str, bool, str]:

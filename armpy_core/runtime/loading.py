@@ -13,7 +13,7 @@ from armpy_core.graph import Graph
 from armpy_core.planning.garbage import collector_paused
 from armpy_core.readers import label_of
 from armpy_core.runtime.settings import Settings
-from armpy_core.runtime.waking import read_and_wake
+from armpy_core.runtime.waking import wake_and_read
 
 if TYPE_CHECKING:
     import onnx
@@ -62,7 +62,7 @@ def load_with(
     Commands and tools must wait for the compiler, so a stand-in would only cost them time and memory.
     """
     with nullcontext() if progress else watching(label_of(model)), collector_paused():
-        content = read_and_wake(model, settings)
+        content = wake_and_read(model, settings)
         # The planner and the runtime are imported while the drivers start.
         from armpy_core.runtime.network import Network
         from armpy_core.runtime.opening import open_runner

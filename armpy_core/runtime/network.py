@@ -30,7 +30,7 @@ from armpy_core.runtime.settings import Settings
 from armpy_core.runtime.small_runs import SmallRuns
 from armpy_core.runtime.stand_in import StandIn
 from armpy_core.runtime.stream import Stream
-from armpy_core.runtime.waking import read_and_wake
+from armpy_core.runtime.waking import wake_and_read
 
 # The model's content, and what its backends have compiled.
 _Parts: TypeAlias = tuple[Files | Graph, list[Compiled]]
@@ -201,7 +201,7 @@ class Network:
             assert self._opened
             return self._opened
         content, compiled = self._unopened
-        model = replace(read_and_wake(content, self._settings), saved=Saved(compiled))
+        model = replace(wake_and_read(content, self._settings), saved=Saved(compiled))
         return self._adopt(open_runner(model, self._settings))
 
     def _adopt(self, runner: Runner, may_stand_in: bool = True) -> Runner:

@@ -9,7 +9,7 @@ from armpy_core.readers.model import Model
 from armpy_core.runtime.settings import Settings, default_backends, name_of
 
 
-def read_and_wake(source: object, settings: Settings) -> Model:
+def wake_and_read(source: object, settings: Settings) -> Model:
     wake = cache(lambda: _wake_backends(settings))
     model = read(source, settings.signature, wake)
     wake()
@@ -20,5 +20,6 @@ def _wake_backends(settings: Settings) -> None:
     """Opening them reports whatever is wrong."""
     with suppress(Exception):
         wanted = settings.wanted_backends()
-        for backend in default_backends() if wanted is None else wanted:
-            wake_plugin(backend, settings.options.get(name_of(backend)))
+        if wanted is None or isinstance(wanted, list | tuple):
+            for backend in default_backends() if wanted is None else wanted:
+                wake_plugin(backend, settings.options.get(name_of(backend)))

@@ -48,6 +48,16 @@ def test_the_context_that_was_made_ahead_is_the_one_used():
     assert printed(script) == "[-1.0, 2.0] [-1.0, 2.0] ['armpy-cl opener']\n"
 
 
+def test_a_context_that_is_not_wanted_after_all_is_released():
+    script = """
+import pyopencl
+contexts.start_ahead(None); wait_for_threads()
+(device,) = contexts._made_ahead
+print(run(context=pyopencl.Context([device])), contexts._made_ahead)
+"""
+    assert printed(script) == "[-1.0, 2.0] {}\n"
+
+
 def test_threads_that_load_at_once_make_one_context():
     script = """
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +90,19 @@ except armpy.BackendError as error:
 @pytest.mark.parametrize("wanted", [None, "no such device"])
 def test_a_child_is_told_to_spawn_though_no_network_was_opened(wanted):
     assert "spawn" in printed(f"contexts.start_ahead({wanted!r}); wait_for_threads(); in_child(run)")
+
+
+@needs_fork
+@pytest.mark.parametrize("arguments", ["{'cl'}", "['cl'], {'cl': {'device': 1.5}}"])
+def test_a_child_may_use_opencl_after_arguments_were_refused(arguments):
+    script = f"""
+try:
+    armpy.load(armpy.GraphBuilder().build({{}}), {arguments})
+except armpy.InputError:
+    wait_for_threads()
+    in_child(run)
+"""
+    assert printed(script) == "[-1.0, 2.0]\n"
 
 
 @needs_fork

@@ -110,6 +110,13 @@ def test_a_newcomer_cannot_take_a_name(site, capsys):
     assert claimants == {"armpy-ref": None, "aaa-impostor": "the name 'ref' is taken by armpy-ref"}
 
 
+def test_a_plugin_that_has_lost_its_metadata_still_loads(site):
+    site.add("bare")
+    next(site.folder.glob("armpy_bare-*/METADATA")).unlink()
+    with armpy.load(negation()) as net:
+        assert {"bare", "ref"} <= net.backends.keys()
+
+
 @pytest.mark.parametrize("order", [list, lambda points: list(points)[::-1]])
 def test_order_does_not_depend_on_discovery(site, monkeypatch, order):
     import importlib.metadata

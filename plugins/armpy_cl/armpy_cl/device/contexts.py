@@ -16,10 +16,12 @@ import pyopencl as cl
 
 from armpy_cl.device import drivers, pocl
 from armpy_cl.device.library import check, library
-from armpy_core import BackendError
+from armpy_core import BackendError, InputError
+
+_SPARE_VARIABLE = "ARMPY_CL_SPARE"
 
 _made_ahead: dict[cl.Device, cl.Context] = {}
-_opening = threading.RLock()
+lock = threading.RLock()  # Held while a device is opened.
 _started = _forked = False
 
 
@@ -27,7 +29,11 @@ def start_ahead(wanted: object) -> None:
     """Make a context for the first device that `wanted` matches, unless this process has opened any."""
     if _started:
         return
-    pocl.cache_folder()  # It may set a variable, which is not safe beside other threads.
+    # Adding a variable may move the environment from under another thread. So ours is set now, and room is
+    # left for the one that PoCL adds as it starts.
+    pocl.cache_folder()
+    os.putenv(_SPARE_VARIABLE, "1")
+    os.unsetenv(_SPARE_VARIABLE)
     # It is no daemon, since a process that ends within a driver may crash.
     thread = threading.Thread(target=_make_ahead, args=[wanted], name="armpy-cl opener")
     with suppress(RuntimeError):  # No thread starts while Python shuts down.
@@ -43,14 +49,15 @@ def opening(wanted: object, context: cl.Context | None) -> Iterator[list[cl.Devi
             "OpenCL does not survive fork, and this process's parent has used it: "
             "start workers with multiprocessing.get_context('spawn')"
         )
-    with _opening:
-        _started = True
+    with lock:
+        had_started, _started = _started, True
         try:
             candidates = [context.devices[0]] if context else drivers.matching(wanted)
-        except drivers.NoDriver:
-            _started = False
+        except (drivers.NoDriver, InputError):
+            _started = had_started
             raise
         yield candidates
+        _made_ahead.clear()  # It was for another device, and holds memory there.
 
 
 def new_context(device: cl.Device) -> cl.Context:
@@ -72,15 +79,16 @@ def keep_in_forks(contexts: object) -> None:
 
 def _make_ahead(wanted: object) -> None:
     # Whoever opens the device meets the same error, and reports it.
-    with _opening, suppress(Exception):
+    with lock, suppress(Exception):
         if not _started:
             with opening(wanted, None) as (device, *_):
-                _made_ahead[device] = new_context(device)
+                context = new_context(device)
+            _made_ahead[device] = context
 
 
 def _after_fork() -> None:
-    global _forked, _opening
-    _forked, _opening = _started, threading.RLock()
+    global _forked, lock
+    _forked, lock = _started, threading.RLock()
 
 
 keep_in_forks(_made_ahead)

@@ -125,7 +125,7 @@ class Hardware:
         with suppress(cl.Error, BackendError):
             self.try_out()
             return True
-        with contexts.opening(None, self.context):
+        with contexts.lock:
             for key in [key for key, hardware in _opened.items() if hardware is self]:
                 del _opened[key]
         return False

@@ -86,7 +86,7 @@ class ClDevice(Device):
         self._has_unpacked = True
 
     def plan_once(self, node: Node) -> list[Launch]:
-        """For `target_of_plans`. They are kept until the node's turn."""
+        """For `target_of_plans`. They are kept until the node has its turn, or is gone."""
         launches = self._planned[node] = self._planned.get(node) or launches_of(node, self.target_of_plans)
         return launches
 
