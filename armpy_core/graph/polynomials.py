@@ -18,11 +18,18 @@ def collected(terms: Iterable[tuple[Product, int]]) -> Terms:
 
 
 def multiplied(a: Terms, b: Terms) -> Terms:
+    if factor := _constant(b):
+        return tuple([(product, coefficient * factor) for product, coefficient in a])
     return collected((tuple(sorted(p + q)), c * d) for p, c in a for q, d in b)
 
 
 def exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
     """None if long division leaves a remainder."""
+    if by := _constant(divisor):
+        is_exact = not any(coefficient % by for _, coefficient in dividend)
+        return (
+            tuple([(product, coefficient // by) for product, coefficient in dividend]) if is_exact else None
+        )
     (leading, by), quotient = divisor[0], []
     while dividend:
         product, coefficient = dividend[0]
@@ -34,6 +41,11 @@ def exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
         quotient.append((tuple(rest), coefficient // by))
         dividend = collected(dividend + multiplied(divisor, ((tuple(rest), -coefficient // by),)))
     return collected(quotient)
+
+
+def _constant(terms: Terms) -> int:
+    """0 unless it is a plain number. Most factors are, and they leave the order of the terms as it is."""
+    return terms[0][1] if terms and not terms[0][0] else 0
 
 
 def factored(terms: Terms) -> tuple[int, Terms, int]:

@@ -245,6 +245,8 @@ class SizeSpace:
 
     def simplest(self, size: Any) -> int:
         """`size` without the unknowns that `solve` got rid of."""
+        if self._solved.keys().isdisjoint([number for product, _ in _terms(size) for number in product]):
+            return self.size(_terms(size))
 
         def factor(number: int) -> int:
             return self.simplest(self._solved[number]) if number in self._solved else self._alone(number)
