@@ -91,15 +91,17 @@ def starts(caches: str) -> None:
         with armpy.load(path, ["cl"], {"cl": {"device": DEVICE}}) as net:
             net.run(feeds)
             net.save(saved)
-        peer = [in_new_process("onnxruntime", path, feeds, caches) for _ in range(5)]
-        for runtime, label in (("armpy-default", "cold"), ("armpy", "cold, cl alone")):
-            folder = tempfile.mkdtemp(dir=caches)
-            compared(
-                f"{name}, {label}", [in_new_process(runtime, path, feeds, folder)], peer, "first", "exit"
-            )
-        warm = [in_new_process("armpy-default", path, feeds, folder) for _ in range(5)]
+        cold = [in_new_process("armpy-default", path, feeds, tempfile.mkdtemp(dir=caches)) for _ in range(3)]
+        folder = tempfile.mkdtemp(dir=caches)
+        alone = [in_new_process("armpy", path, feeds, folder)]
+        peer, warm, fresh = [], [], []
+        for _ in range(9):
+            peer.append(in_new_process("onnxruntime", path, feeds, caches))
+            warm.append(in_new_process("armpy-default", path, feeds, folder))
+            fresh.append(in_new_process("armpy", saved, feeds, tempfile.mkdtemp(dir=caches)))
+        compared(f"{name}, cold", cold, peer, "first", "exit")
+        compared(f"{name}, cold, cl alone", alone, peer, "first", "exit")
         compared(f"{name}, warm", warm, peer, "first", "megabytes")
-        fresh = [in_new_process("armpy", saved, feeds, tempfile.mkdtemp(dir=caches)) for _ in range(3)]
         compared(f"{name}, saved", fresh, peer, "first")
 
 

@@ -54,7 +54,7 @@ SIGNALS_IN_SOFTWARE = """
 @pytest.fixture(autouse=True)
 def no_relays(monkeypatch):
     """They would hide the kernels that a test looks at."""
-    monkeypatch.setattr(fusion, "relay", lambda graph, _: graph)
+    monkeypatch.setattr(fusion, "relay", lambda graph, *_: graph)
 
 
 @pytest.fixture
