@@ -11,8 +11,6 @@ from typing import Any, cast
 from armpy_core import Network, TensorInfo, load
 from armpy_core._defaults import FLOAT32, Unnamed
 from armpy_core.readers.model import Model
-from armpy_core.runtime.settings import Settings
-from armpy_core.runtime.waking import wake_and_read
 
 
 @dataclass(frozen=True)
@@ -22,10 +20,6 @@ class Choice:
     backends: Sequence[str | object] | None = None
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     precision: str = FLOAT32
-
-    def read(self, source: object) -> Model:
-        """For a `load` that follows at once."""
-        return wake_and_read(source, Settings(self.backends, self.options))
 
     def load(self, model: Model, **arguments: Any) -> Network:
         return load(cast(Any, model), self.backends, self.options, self.precision, **arguments)

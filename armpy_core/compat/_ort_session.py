@@ -17,6 +17,7 @@ from armpy_core.compat._ort_options import RunOptions, SessionOptions
 from armpy_core.compat._ort_values import IOBinding, OrtValue, type_name
 from armpy_core.errors import ArmpyError
 from armpy_core.graph import Array, TensorInfo
+from armpy_core.readers import read
 from armpy_core.readers.model import Model
 
 _Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -189,7 +190,7 @@ class InferenceSession:
         if path is not None and not os.path.exists(path):
             fault = errors.NoSuchFile
         try:
-            model = _with_sizes(choice.read(self._model_bytes if path is None else path), options._sizes)
+            model = _with_sizes(read(self._model_bytes if path is None else path), options._sizes)
             fault = errors.InvalidGraph
             choice = choice.with_thread_limit(threads)
             network = choice.load(model)

@@ -8,7 +8,6 @@ from onnx_reader.oracle import parsed
 
 import armpy_core as armpy
 from armpy_core.backend import BackendInfo, Device, HostWorkload, hookimpl, register
-from armpy_core.compat.onnxruntime import InferenceSession
 from armpy_core.readers.onnx import reading
 
 MODEL = parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }")
@@ -72,13 +71,6 @@ def test_a_backend_that_is_not_opened_is_not_woken(only_when_named, backends, re
     sleeper = registered(Sleeper(only_when_named))
     armpy.load(MODEL, backends).close()
     assert not sleeper.calls
-
-
-def test_a_session_of_the_drop_in_wakes_before_decoding(registered, monkeypatch):
-    sleeper, read = registered(Sleeper()), reading.read_onnx
-    monkeypatch.setattr(reading, "read_onnx", lambda file: sleeper.calls.append("decode") or read(file))
-    InferenceSession(MODEL.SerializeToString(), providers=["sleeper"])
-    assert sleeper.calls[:2] == [("wake", {}), "decode"]
 
 
 def test_a_missing_file_wakes_none(tmp_path):
