@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,7 +28,6 @@ HOW_TO_INSTALL = "`pip install armpy-cl` for OpenCL, or `pip install armpy-ref` 
 SUBGRAPH = "subgraph"
 
 _T = TypeVar("_T")
-_log = logging.getLogger("armpy")
 
 
 class ConcreteSizesNeeded(Exception):
@@ -53,9 +51,9 @@ class Backend:
         # An engine runs groups that it has claimed, and no single nodes.
         self.is_engine = not self._implemented.isdisjoint({"armpy_claim", "armpy_compile"})
         self.has_detail = self._takes("armpy_rewrite", "in_detail")
-        options = dict(options)
-        self._declined = _operator_names(options.pop("decline", ()))
-        thread_limit = self._thread_limit(options.pop("thread_limit", None))
+        self._declined = _operator_names(options.get("decline", ()))
+        thread_limit = self._thread_limit(options.get("thread_limit"))
+        options = _of_the_plugin(options)
         if "armpy_open" in self._implemented:
             self.device = self._open(options, precision, thread_limit)
         elif options:
@@ -343,13 +341,15 @@ def open_plugin(
     return Backend(plugin, backend if isinstance(backend, str) else plugin.name, options or {}, precision)
 
 
-def wake_plugin(backend: str | object, options: Mapping[str, Any] | None) -> None:
-    """Import it, and tell it that it is about to be opened."""
-    try:
-        own = {name: x for name, x in (options or {}).items() if name not in ("decline", "thread_limit")}
-        _plugin_for(backend).manager.hook.armpy_wake(options=own)
-    except Exception as error:
-        _log.debug("backend %r was not woken: %r", backend, error)
+def wake_plugin(backend: str | object, options: Mapping[str, Mapping[str, Any]]) -> None:
+    """Import it, and tell it that it is about to be opened with its part of `options`."""
+    plugin = _plugin_for(backend)
+    given = options.get(backend if isinstance(backend, str) else plugin.name, {})
+    plugin.manager.hook.armpy_wake(options=_of_the_plugin(given))
+
+
+def _of_the_plugin(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in ("decline", "thread_limit")}
 
 
 def _plugin_for(backend: str | object) -> Plugin:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from armpy_core._progress import Progress
-from armpy_core.backend.discovery import plugins
+from armpy_core.backend.discovery import plugin_of, plugins
 from armpy_core.backend.opened import HOW_TO_INSTALL, Backend, open_plugin
 from armpy_core.backend.releasing import release_all
 from armpy_core.errors import BackendError, FallbackWarning, InputError
@@ -18,7 +18,7 @@ from armpy_core.graph import TensorInfo
 from armpy_core.readers.model import Model
 from armpy_core.runtime.runner import Runner
 from armpy_core.runtime.saving import seed
-from armpy_core.runtime.settings import Settings, default_backends, name_of, named_in_environment
+from armpy_core.runtime.settings import Settings, default_backends, named_in_environment
 
 
 def open_runner(model: Model, settings: Settings, progress: Progress | None = None) -> Runner:
@@ -93,7 +93,7 @@ def _open_all(
         raise InputError("options has a dict for each backend, such as {'cl': {'device': 'gpu'}}")
     installed = list(dict.fromkeys(plugin.name for plugin in plugins()))
     chosen = wanted or list(dict.fromkeys(default_backends()))
-    names = list(map(name_of, chosen))
+    names = [each if isinstance(each, str) else plugin_of(each).name for each in chosen]
     if len(set(names)) < len(names):
         raise InputError(f"a backend is listed twice in {names}: name the second 'NAME:LABEL'")
     if unknown := [name for name in options if name not in names and name not in installed]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from armpy_core._defaults import FLOAT32, Unnamed
-from armpy_core.backend.discovery import plugin_of, plugins
+from armpy_core.backend.discovery import plugins
 from armpy_core.errors import BackendError
 from armpy_core.readers.model import Saved
 
@@ -45,10 +45,6 @@ class Settings:
 def default_backends() -> Iterator[str]:
     """Each is imported in its turn. A name that two claim comes twice."""
     return (plugin.name for plugin in plugins() if plugin.is_default)
-
-
-def name_of(backend: str | object) -> str:
-    return backend if isinstance(backend, str) else plugin_of(backend).name
 
 
 def named_in_environment() -> list[str] | None:

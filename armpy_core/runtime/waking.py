@@ -6,7 +6,7 @@ from functools import cache
 from armpy_core.backend.opened import wake_plugin
 from armpy_core.readers import read
 from armpy_core.readers.model import Model
-from armpy_core.runtime.settings import Settings, default_backends, name_of
+from armpy_core.runtime.settings import Settings, default_backends
 
 
 def wake_and_read(source: object, settings: Settings) -> Model:
@@ -17,9 +17,9 @@ def wake_and_read(source: object, settings: Settings) -> Model:
 
 
 def _wake_backends(settings: Settings) -> None:
-    """Opening them reports whatever is wrong."""
-    with suppress(Exception):
-        wanted = settings.wanted_backends()
-        if wanted is None or isinstance(wanted, list | tuple):
-            for backend in default_backends() if wanted is None else wanted:
-                wake_plugin(backend, settings.options.get(name_of(backend)))
+    wanted = settings.wanted_backends()
+    # Opening them reports whatever else is wrong.
+    if wanted is None or isinstance(wanted, list | tuple):
+        for backend in default_backends() if wanted is None else wanted:
+            with suppress(Exception):
+                wake_plugin(backend, settings.options)
