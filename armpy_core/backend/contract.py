@@ -91,10 +91,13 @@ class Device:
         store = self._store_of_compiled_bytes
         return store.get(f"own {key}") if store else None
 
-    def store(self, key: str, compiled: bytes | Callable[[], bytes]) -> None:
-        """Keep bytes on disk, and in the network's file if it is saved. A function is called only then."""
+    def store(self, key: str, compiled: bytes | Callable[[], bytes], *, on_disk: bool = True) -> None:
+        """Keep bytes on disk, and in the network's file if it is saved. A function is called only then.
+
+        Without `on_disk` they are for this network alone, and whatever is loaded from its file.
+        """
         if store := self._store_of_compiled_bytes:
-            store.put(f"own {key}", compiled)
+            store.put(f"own {key}", compiled, on_disk)
 
     def before_long_compile(self) -> None:
         """Call from a hook before compiling for a second or more, so that a stand-in may serve meanwhile.

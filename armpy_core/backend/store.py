@@ -36,6 +36,7 @@ class Store:
     def __init__(self, identify: Callable[[], Mapping[str, str]]) -> None:
         self._identify = identify
         self._used: dict[str, None] = {}
+        self._private: set[str] = set()  # Never written, so that no other network finds them.
         self._seeds: Mapping[str, bytes] = {}
         self._unwritten: dict[str, bytes] = {}
         self._promised: dict[str, Callable[[], bytes]] = {}
@@ -54,10 +55,12 @@ class Store:
             self._used[name] = None
         return data
 
-    def put(self, key: str, data: bytes | Callable[[], bytes]) -> None:
+    def put(self, key: str, data: bytes | Callable[[], bytes], on_disk: bool = True) -> None:
         """A function stands for bytes that are costly to get, and is called only by `entries`."""
         name = self._name(key)
         self._used[name] = None
+        if not on_disk:
+            self._private.add(name)
         if callable(data):
             self._promised[name] = data
         else:
@@ -136,7 +139,7 @@ class Store:
                 del self._unwritten[next(iter(self._unwritten))]
 
     def _write(self, name: str, data: bytes) -> bool:
-        if not self._on_disk:
+        if not self._on_disk or name in self._private:
             return False
         header = _header(name, data)
         if len(header) + len(data) > limits.store_bytes:

@@ -20,6 +20,7 @@ from armpy_cl.device.hardware import PAGE, Hardware
 from armpy_cl.device.host_cores import try_each, usable_cores
 from armpy_cl.device.launching import Launcher
 from armpy_cl.device.limits import within_limits
+from armpy_cl.device.preloading import Preloader
 from armpy_cl.device.programs import Batch
 from armpy_cl.device.threads import limited
 from armpy_cl.kernels import launches_of
@@ -59,6 +60,7 @@ class ClDevice(Device):
         self._has_unpacked = False
         self._packers = min(usable_cores(), thread_limit or _MOST_PACKERS, _MOST_PACKERS)
         self._programs: dict[tuple[Source, int], Program] = {}
+        self._preloader = Preloader(hardware.programs)
         self._unbuildable: dict[Source, str] = {}
         self.reported_failures: set[str] = set()
         self._zeros: dict[int, cl.Buffer] = {}
@@ -68,6 +70,7 @@ class ClDevice(Device):
     def target(self) -> Target:
         """Probes are programs, so they wait for the store, which comes after opening."""
         self.hardware.prepare_probes(self)
+        self._preloader.start(self)
         device = weakref.proxy(self)
         has_vnni = cache(partial(self.hardware.has_vnni_for, device))
 
@@ -114,6 +117,7 @@ class ClDevice(Device):
                 if isinstance(error.__cause__, BuildError):
                     self._unbuildable[launch.source] = str(error)
                 raise
+            self._preloader.note(batch)
             programs.expect_launch(batch, name, launch.group_size)
             largest_group = Launcher(batch.program, name).largest_group(self.hardware.device)
             self._programs[key] = Program(batch.program, name, largest_group)
@@ -143,6 +147,7 @@ class ClDevice(Device):
         return wrapped[key][1]
 
     def close(self) -> None:
+        self._preloader.stop()
         self._zeros.clear()
         self._wrapped.clear()
         super().close()

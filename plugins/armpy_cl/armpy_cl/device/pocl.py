@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -45,11 +46,19 @@ def cache_folder() -> Path:
     return folder
 
 
-def safe_to_load(binary: bytes) -> bytes:
-    """The binary, aimed at a folder that holds no damaged file. PoCL would run one, and crash."""
+def safe_to_load(binaries: Iterable[bytes]) -> list[bytes]:
+    """Each aimed at a folder that holds no damaged file, which PoCL would run, and with room for all."""
+    aimed = list(map(_aimed, binaries))
+    if nbytes := sum(len(binary) for binary, is_unpacked in aimed if not is_unpacked):
+        require_room(cache_folder(), 2 * nbytes + (1 << 18))
+    return [binary for binary, _ in aimed]
+
+
+def _aimed(binary: bytes) -> tuple[bytes, bool]:
+    """With whether its files are there already."""
     named = _FOLDER_NAME.search(binary, 0, _HEADER_BYTES)
     if not named:
-        return binary
+        return binary, True
     for attempt in itertools.count():
         digest = hashlib.sha256(b"%d %b" % (attempt, binary)).hexdigest()
         letters = bytes(ord("A") + int(digit, 16) for digit in digest[:39])
@@ -58,9 +67,8 @@ def safe_to_load(binary: bytes) -> bytes:
         files = [*folder.glob("program.bc"), *folder.glob(f"*/{_ANY_GROUP}/*.so")]
         if all(_is_intact(path, folder, binary) for path in files):
             break
-    if len(files) <= binary.count(f"/{_ANY_GROUP}/".encode()):
-        require_room(cache_folder(), 2 * len(binary) + (1 << 18))
-    return binary[: named.start()] + name + binary[named.end() :]
+    is_unpacked = len(files) > binary.count(f"/{_ANY_GROUP}/".encode())
+    return binary[: named.start()] + name + binary[named.end() :], is_unpacked
 
 
 def forestall_compiling(binary: bytes, kernel: str, group_size: int) -> None:

@@ -10,7 +10,7 @@ import hashlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -80,6 +80,21 @@ class Programs:
         if batch:
             self._by_kernel[name] = batch
         return batch
+
+    def loaders(self, keys: Iterable[str], store: Device) -> list[Callable[[], None]]:
+        """PoCL's part of loading each batch, for another thread.
+
+        The rest is done here: each of its many system calls would make that thread wait for Python's lock.
+        """
+
+        def load(key: str, loaded: bytes) -> None:
+            with self._loading:
+                if key not in self._by_key:
+                    self._by_key[key] = self._loaded(key, found[key], loaded)
+
+        missing = [key for key in keys if self._is_pocl and key not in self._by_key]
+        found = {key: binary for key in missing if (binary := store.stored(f"batch {key}"))}
+        return [partial(load, *each) for each in zip(found, pocl.safe_to_load(found.values()), strict=True)]
 
     def build(
         self, texts: Mapping[str, str], store: Device | None, meanwhile: Callable[[], object] | None = None
@@ -192,8 +207,8 @@ class Programs:
         program = _owned(self._builder.from_source(text, self._options))
         return self._builder.binary(program.int_ptr)
 
-    def _loaded(self, key: str, binary: bytes) -> Batch:
-        loaded = pocl.safe_to_load(binary) if self._is_pocl else binary
+    def _loaded(self, key: str, binary: bytes, loaded: bytes = b"") -> Batch:
+        loaded = loaded or (pocl.safe_to_load([binary])[0] if self._is_pocl else binary)
         return Batch(key, binary, _owned(self._builder.from_binary(loaded, self._options_of(key))), loaded)
 
     def _options_of(self, key: str) -> str:
