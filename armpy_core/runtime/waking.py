@@ -1,6 +1,6 @@
 """Lets backends start their drivers while a model is read. It imports little, so that they start soon."""
 
-from contextlib import suppress
+import logging
 from functools import cache
 
 from armpy_core.backend.opened import wake_plugin
@@ -21,5 +21,7 @@ def _wake_backends(settings: Settings) -> None:
     # Opening them reports whatever else is wrong.
     if wanted is None or isinstance(wanted, list | tuple):
         for backend in default_backends() if wanted is None else wanted:
-            with suppress(Exception):
+            try:
                 wake_plugin(backend, settings.options)
+            except Exception as error:
+                logging.getLogger("armpy").debug("backend %r was not woken: %r", backend, error)

@@ -2,11 +2,15 @@
 
 import subprocess
 import sys
+import threading
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from armpy_cl.device import pocl
 from armpy_cl.device.hardware import open_hardware
+from armpy_cl.device.programs import Batch, Programs
 from tools import tiny
 
 import armpy_core as armpy
@@ -16,7 +20,7 @@ MODEL = tiny.with_weights(
 )
 PROGRAM = """
 import sys, threading, armpy_core
-from armpy_cl.device import compiling, preloading
+from armpy_cl.device import compiling, network
 
 loaders, load, start = [], compiling.Builder.from_binary, threading.Thread.start
 
@@ -26,7 +30,7 @@ def from_binary(*given):
         raise compiling.BuildError("refused")
     return load(*given)
 
-compiling.Builder.from_binary, preloading.usable_cores = from_binary, lambda: 2
+compiling.Builder.from_binary, network.usable_cores = from_binary, lambda: 2
 threading.Thread.start = lambda thread: start(thread) or ("preloader" in thread.name and thread.join())
 with armpy_core.load(sys.argv[1], ["cl"], {"cl": {"device": "cpu"}}) as net:
     assert (net.run({"x": [[1] * 8] * 3})["y"] == 8).all()
@@ -62,3 +66,26 @@ def test_the_list_reaches_no_other_network_through_the_disk(loaders):
 
 def test_a_program_that_fails_ahead_is_loaded_in_its_turn(loaders):
     assert loaders("m.armpy", "refuse") == ["MainThread", "preloader", "MainThread"]
+
+
+def test_a_batch_that_is_needed_waits_only_for_the_one_in_hand(monkeypatch):
+    hardware, order = open_hardware("cpu", None), []
+    programs = Programs(hardware.device, hardware.context)
+    entries = {"kernel wanted": b"8", **{f"batch {i}": b"binary" for i in range(9)}}
+    store = SimpleNamespace(stored=entries.get, store=lambda *_: None)
+    finder = threading.Thread(target=programs.find, args=["wanted", store])
+
+    def loaded(key, binary, *_):
+        if not order:
+            finder.start()
+            while finder.is_alive() and not programs._right_of_way.locked():
+                time.sleep(0.001)
+        order.append(key)
+        return Batch(key, binary, None, binary)
+
+    monkeypatch.setattr(programs, "_is_pocl", True)
+    monkeypatch.setattr(programs, "_loaded", loaded)
+    for load in programs.loaders(map(str, range(9)), store):
+        load()
+    finder.join()
+    assert order == list("081234567")

@@ -60,7 +60,7 @@ class ClDevice(Device):
         self._has_unpacked = False
         self._packers = min(usable_cores(), thread_limit or _MOST_PACKERS, _MOST_PACKERS)
         self._programs: dict[tuple[Source, int], Program] = {}
-        self._preloader = Preloader(hardware.programs)
+        self._preloader = Preloader(hardware.programs, has_spare_core=self._packers > 1)
         self._unbuildable: dict[Source, str] = {}
         self.reported_failures: set[str] = set()
         self._zeros: dict[int, cl.Buffer] = {}

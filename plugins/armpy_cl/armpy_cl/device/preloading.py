@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from armpy_cl.device.host_cores import usable_cores
 from armpy_cl.device.programs import Batch, Programs
 from armpy_core import ArmpyError
 from armpy_core.backend import Device
@@ -19,8 +18,8 @@ class Preloader:
     Errors are left to whoever needs a batch, and meets them again.
     """
 
-    def __init__(self, programs: Programs) -> None:
-        self._programs = programs
+    def __init__(self, programs: Programs, has_spare_core: bool) -> None:
+        self._programs, self._has_spare_core = programs, has_spare_core
         self._used: dict[str, None] = {}
         self._waiting: list[Callable[[], None]] = []
         self._thread = threading.Thread(target=_load_all, args=[self._waiting], name="armpy-cl preloader")
@@ -32,7 +31,7 @@ class Preloader:
         with suppress(ArmpyError, RuntimeError):
             listed = (store.stored(_ENTRY) or b"").decode().splitlines()
             used.update(dict.fromkeys(listed))
-            if usable_cores() > 1 and (loaders := self._programs.loaders(listed[:_MOST_BATCHES], store)):
+            if self._has_spare_core and (loaders := self._programs.loaders(listed[:_MOST_BATCHES], store)):
                 self._waiting += loaders
                 self._thread.start()
 
@@ -45,6 +44,6 @@ class Preloader:
 
 
 def _load_all(loaders: list[Callable[[], None]]) -> None:
-    with suppress(Exception):
-        while loaders:
+    while loaders and threading.main_thread().is_alive():
+        with suppress(Exception):
             loaders.pop(0)()

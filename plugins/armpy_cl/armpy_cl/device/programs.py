@@ -55,6 +55,8 @@ class Programs:
         self._by_key: dict[str, Batch] = {}
         self._processes: Processes | None = None
         self._loading, self._building = threading.Lock(), threading.RLock()
+        # A batch that is needed now goes before `loaders`, whose thread would take `_loading` back each time.
+        self._right_of_way = threading.Lock()
 
     def find(self, name: str, store: Device | None) -> Batch | None:
         if batch := self._by_kernel.get(name):
@@ -66,18 +68,9 @@ class Programs:
         if not (store and (stored_key := store.stored(f"kernel {name}"))):
             return None
         key = stored_key.decode()
-        with self._loading:
-            if batch := self._by_key.get(key):
-                self._keep_for_saving(batch, store)
-            elif binary := store.stored(f"batch {key}"):
-                try:
-                    batch = self._by_key[key] = self._from_machine_code(key, binary, store) or self._loaded(
-                        key, binary
-                    )
-                    self._promise_machine_code(batch, store)
-                except BuildError as error:
-                    _log.info("a stored program is compiled again, as the driver refused it: %s", error)
-        if batch:
+        if batch := self._by_key.get(key):
+            self._keep_for_saving(batch, store)
+        if batch := batch or self._load(key, store):
             self._by_kernel[name] = batch
         return batch
 
@@ -88,6 +81,8 @@ class Programs:
         """
 
         def load(key: str, loaded: bytes) -> None:
+            with self._right_of_way:
+                pass
             with self._loading:
                 if key not in self._by_key:
                     self._by_key[key] = self._loaded(key, found[key], loaded)
@@ -146,6 +141,19 @@ class Programs:
     def expect_launch(self, batch: Batch, kernel: str, group_size: int) -> None:
         if self._is_pocl:
             pocl.forestall_compiling(batch.loaded, kernel, group_size)
+
+    def _load(self, key: str, store: Device) -> Batch | None:
+        with self._right_of_way, self._loading:
+            if batch := self._by_key.get(key):
+                self._keep_for_saving(batch, store)
+            elif binary := store.stored(f"batch {key}"):
+                try:
+                    batch = self._from_machine_code(key, binary, store) or self._loaded(key, binary)
+                    self._by_key[key] = batch
+                    self._promise_machine_code(batch, store)
+                except BuildError as error:
+                    _log.info("a stored program is compiled again, as the driver refused it: %s", error)
+        return batch
 
     def _builders_for(self, kernels: int) -> int:
         # Oclgrind's programs share one compiler, without a lock.
